@@ -1,0 +1,1 @@
+"""Datasets, their readers and writers, and the two DataModules."""

@@ -1,0 +1,47 @@
+"""What a run remembers about its data, so that it can be evaluated after the data is gone."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from lit_qd.envs.references import References
+from lit_qd.envs.task import Task
+from lit_qd.types import Spaces
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """A dataset's summary statistics, in its own units."""
+
+    obs_mean: list[float]
+    obs_std: list[float]
+    action_std: list[float]
+    reward_min: float
+    reward_max: float
+    reward_magnitude: float  # The root mean square.
+    mean_return: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The spaces, environment and origin of a run's data. An online run has no statistics and no sources.
+
+    Attributes:
+        sources: For each dataset, its `id`, `sha256` and `steps`.
+    """
+
+    spaces: Spaces
+    task: Task | None
+    statistics: Statistics | None = None
+    references: References | None = None
+    sources: list[dict[str, Any]] = field(default_factory=list)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`."""
+        return cls(
+            Spaces(**stored["spaces"]),
+            stored["task"] and Task(**stored["task"]),
+            stored["statistics"] and Statistics(**stored["statistics"]),
+            stored["references"] and References(**stored["references"]),
+            stored["sources"],
+        )

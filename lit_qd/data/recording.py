@@ -1,0 +1,110 @@
+"""Writing episodes as Minari datasets."""
+
+import itertools
+import math
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import minari
+import numpy as np
+import torch
+from joblib import Parallel, delayed
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+from tqdm import tqdm
+
+from lit_qd.envs.references import References
+from lit_qd.envs.spaces import unflatten
+from lit_qd.envs.task import Task
+from lit_qd.errors import InputError
+from lit_qd.networks.population import Population
+from lit_qd.rollout import rollout
+from lit_qd.types import Episode
+
+FORMAT_VERSION = 1  # Of the `lit_qd` entry in a dataset's metadata.
+EPISODES_PER_JOB = 32
+PARALLEL_STEPS = 100_000  # Below this, starting worker processes costs more than they save.
+FIRST_SEED = 1_000_000  # Far from the reset seeds of evaluation.
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What a dataset says about itself."""
+
+    id: str
+    task: Task
+    references: References | None
+    description: str
+
+    def write(self, path: Path, episodes: Iterable[Episode]) -> None:
+        """Create the dataset's folder at `path`. It appears whole or not at all."""
+        if path.exists():
+            raise InputError(f"{path} exists already; choose another name, or delete it first.")
+        with self.task.make() as env:
+            observation_space, action_space, spec = env.observation_space, env.action_space, env.spec
+        metadata: dict[str, Any] = {
+            "dataset_id": self.id,
+            "minari_version": minari.__version__,
+            "description": self.description,
+            "lit_qd": {"format_version": FORMAT_VERSION, "task": asdict(self.task)},
+        }
+        if self.references:
+            metadata |= {"ref_min_score": self.references.low, "ref_max_score": self.references.high}
+            metadata["lit_qd"]["reference_origin"] = self.references.origin
+
+        def buffer(episode: Episode) -> EpisodeBuffer:
+            last = np.arange(len(episode.reward)) == len(episode.reward) - 1
+            return EpisodeBuffer(
+                observations=unflatten(episode.obs, observation_space),
+                actions=episode.action,
+                rewards=episode.reward,
+                terminations=last & episode.terminated,
+                truncations=last & (not episode.terminated),
+            )
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+            partial = Path(scratch, "dataset").absolute()
+            partial.mkdir()
+            named = spec if spec and isinstance(spec.entry_point, str) else None
+            storage = MinariStorage.new(partial / "data", observation_space, action_space, named)
+            storage.update_metadata(metadata)
+            storage.update_episodes(map(buffer, episodes))
+            partial.rename(path)
+
+
+def record_population(
+    population: Population, recording: Recording, path: Path, steps: int, seed: int = 0, sample: bool = True
+) -> None:
+    """Record whole episodes, the agents taking turns, until there are at least `steps` steps."""
+    recording.write(path, _play(population, recording, steps, seed, sample))
+
+
+def _play(population: Population, recording: Recording, steps: int, seed: int, sample: bool) -> Iterator[Episode]:
+    """The episodes depend on the seed and not on the number of cores, since each job has its own reset seeds."""
+    agents, task = population.num_agents, recording.task
+    seeds = itertools.count(FIRST_SEED * (1 + seed))
+    parallel = Parallel(-1 if steps >= PARALLEL_STEPS else 1, return_as="generator")
+    length = float(task.inspect()[1])  # Of an episode: the time limit, until some have been played.
+    taken = played = 0
+    with tqdm(total=steps, desc=f"Recording {recording.id}", unit=" steps", unit_scale=True, mininterval=1) as bar:
+        while taken < steps:
+            rounds = math.ceil((steps - taken) / length / agents)
+            jobs = np.array_split([next(seeds) for _ in range(rounds)], math.ceil(rounds * agents / EPISODES_PER_JOB))
+            jobs = [job.tolist() for job in jobs if len(job)]
+            for episodes in parallel(delayed(_job)(population, task, job, sample) for job in jobs):
+                for turn in zip(*episodes):
+                    if taken < steps:
+                        yield from turn
+                        added = sum(len(episode.reward) for episode in turn)
+                        bar.update(min(added, steps - taken))
+                        taken, played = taken + added, played + agents
+            length = taken / played
+
+
+def _job(population: Population, task: Task, seeds: list[int], sample: bool) -> list[list[Episode]]:
+    with torch.inference_mode():
+        return rollout(population, task, seeds, sample)

@@ -1,0 +1,1 @@
+"""Making environments, and the reference returns that scores are measured against."""

@@ -1,0 +1,58 @@
+"""An environment as plain data, which datasets and checkpoints can store."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lit_qd.envs.spaces import describe
+from lit_qd.errors import InputError
+from lit_qd.types import Spaces
+
+DEFAULT_TIME_LIMIT = 1000  # For environments that declare none.
+# Gymnasium imports whatever precedes a colon in an id. A stored id may only ask for these packages.
+_TRUSTED_PACKAGES = ("", "gymnasium_robotics", "shimmy")
+
+
+@dataclass(frozen=True)
+class Task:
+    """A Gymnasium id, with arguments for `gymnasium.make` and a time limit that replaces the registered one."""
+
+    id: str
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    time_limit: int | None = None
+
+    def make(self, **kwargs: Any) -> gym.Env:
+        try:
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                env = gym.make(self.id, self.time_limit, disable_env_checker=True, **(self.kwargs | kwargs))
+        except (gym.error.Error, ImportError, OSError, TypeError, ValueError) as error:
+            reason = " ".join(str(error).split())
+            raise InputError(
+                f"Cannot make the environment {self.id!r}: {reason} Check the id and install its package; "
+                "write package:Name-v0 for one that a package registers."
+            ) from error
+        if env.spec is None or env.spec.max_episode_steps is None:
+            env = gym.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
+        return env
+
+    def inspect(self) -> tuple[Spaces, int]:
+        """The environment's spaces and time limit."""
+        with self.make() as env:
+            spaces = describe(env.observation_space, env.action_space, self.id)
+            limit = (env.spec and env.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
+        if not np.isfinite([spaces.action_low, spaces.action_high]).all():
+            raise InputError(f"{self.id} has unbounded actions; register it with finite bounds on its action space.")
+        return spaces, limit
+
+    def require_trusted(self) -> None:
+        """Refuse a task read from a file if making it would import a module or open a path that the file chose."""
+        paths = [value for value in self.kwargs.values() if isinstance(value, str) and {"/", "\\"} & set(value)]
+        if self.id.rpartition(":")[0] not in _TRUSTED_PACKAGES or paths:
+            raise InputError(
+                f"The stored environment {self.id!r} would {f'open {paths[0]!r}' if paths else 'import a module'}, "
+                "which a file may not ask for. If you trust it, name the environment yourself "
+                "(--data.env when training, --env otherwise)."
+            )

@@ -1,0 +1,26 @@
+"""Failures that the command line reports in one line, without a traceback."""
+
+import math
+
+
+class InputError(ValueError):
+    """A setting, file or dataset cannot be used. The message names the cause and the remedy."""
+
+
+class Diverged(RuntimeError):
+    """Training produced NaN or infinity."""
+
+
+def require_range(low: float, high: float = math.inf, /, **settings: float) -> None:
+    """Refuse any of the named settings that is not a finite number from `low` to `high`."""
+    for name, value in settings.items():
+        if not (low <= value <= high and math.isfinite(value)):
+            allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+            raise InputError(f"{name} is {value}; set it to a number that is {allowed}.")
+
+
+def require_positive(**settings: float) -> None:
+    """Refuse any of the named settings that is not a finite number above zero."""
+    for name, value in settings.items():
+        if not 0 < value < math.inf:
+            raise InputError(f"{name} is {value}; set it to a number above 0.")

@@ -1,0 +1,1 @@
+"""Networks, stacked along a leading axis so that a population runs as one. Nothing here knows Lightning."""

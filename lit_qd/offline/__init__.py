@@ -1,0 +1,1 @@
+"""Learners that train on logged data, one to a file."""

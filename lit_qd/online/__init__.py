@@ -1,0 +1,1 @@
+"""Learners that collect their own data."""

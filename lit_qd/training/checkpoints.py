@@ -1,0 +1,64 @@
+"""Checkpoint files: written atomically, versioned, and read without running code."""
+
+import pickle
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins.io import CheckpointIO
+
+from lit_qd.data.profile import Profile
+from lit_qd.errors import InputError
+from lit_qd.files import replacing
+from lit_qd.networks.population import Population
+
+FORMAT_VERSION = 1
+
+
+def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    try:
+        with replacing(path) as partial, partial.open("wb") as file:
+            torch.save(checkpoint | {"format_version": FORMAT_VERSION}, file)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise OSError(
+            f"Cannot write {path} ({getattr(cause, 'strerror', cause)}). Any earlier checkpoint is still whole: "
+            "free some space or mend the folder's permissions, and resume with --ckpt_path."
+        ) from error
+
+
+def write_population(population: Population, profile: Profile, path: Path) -> None:
+    """Save policies alone: enough to act, evaluate, render and record, but not to resume."""
+    write_checkpoint({"population": population.state(), "profile": asdict(profile)}, path)
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError, ValueError) as error:
+        raise InputError(
+            f"{path} is cut short, unreadable, or holds more than tensors and plain data. "
+            "Copy it again from the run that wrote it."
+        ) from error
+    if not isinstance(checkpoint, dict) or not {"format_version", "population"} <= checkpoint.keys():
+        raise InputError(f"{path} is not a lit_qd checkpoint. Give a run folder or its checkpoints/last.ckpt.")
+    if checkpoint["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {checkpoint['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade lit_qd."
+        )
+    return checkpoint
+
+
+class SafeCheckpointIO(CheckpointIO):
+    """Lightning's own writer may overwrite in place, and ignores a read-only folder."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(checkpoint, Path(path))
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)

@@ -1,0 +1,102 @@
+"""Running one update function eagerly, compiled, or replayed as a CUDA graph."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from lit_qd.types import Logs, Transition
+
+Step = Callable[[Transition], Tensor]
+
+_INDUCTOR_OPTIONS: dict[str, Any] = {
+    "fallback_random": True,  # Draw the same numbers as an eager update.
+    "size_asserts": False,
+    "alignment_asserts": False,
+}
+
+
+class Update(nn.Module):
+    """A function that changes `owner`'s tensors in place. Calling this returns its logs as one vector."""
+
+    def __init__(self, owner: nn.Module, function: Callable[[Transition], Logs]) -> None:
+        super().__init__()
+        self.owner, self.function = owner, function
+        self.names: list[str] = []  # Of the logs; known after the first call.
+
+    def forward(self, batch: Transition) -> Tensor:
+        logs = self.function(batch)
+        self.names = list(logs)
+        return torch.stack([value.detach().float().mean() for value in logs.values()])
+
+    def tensors(self) -> dict[str, Tensor]:
+        return dict(self.named_parameters()) | dict(self.named_buffers())
+
+
+def trace(update: Update, example: Transition) -> torch.fx.GraphModule:
+    """Record a whole update, backward passes and optimiser steps included, as one graph of tensor operations.
+
+    The graph takes `update.tensors()` followed by a batch's fields. It is traced on tensors without values, so
+    nothing changes, and an update that reads a value on the host is refused.
+    """
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    state = update.tensors()
+
+    def flat(*tensors: Tensor) -> tuple[Tensor]:
+        return (functional_call(update, dict(zip(state, tensors)), (Transition(*tensors[len(state) :]),)),)
+
+    return make_fx(flat, tracing_mode="fake")(*state.values(), *example)
+
+
+def compiled(update: Update, example: Transition) -> Step:
+    """Fuse the traced update into native kernels."""
+    from torch._inductor import standalone_compile
+
+    graph = trace(update, example)
+    state = [tensor.detach() for tensor in update.tensors().values()]
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        kernel = standalone_compile(
+            graph,
+            [*state, *example],
+            dynamic_shapes="from_example_inputs",
+            options={"config_patches": _INDUCTOR_OPTIONS},
+        )
+    return lambda batch: kernel(*state, *batch)[0]
+
+
+def captured(step: Step, update: Update, example: Transition) -> Step:
+    """Record `step` as a CUDA graph, so that an update is one launch and the host never waits for it."""
+    inputs = Transition(*(field.clone() for field in example))
+    device = example.obs.device
+    state = [tensor.detach() for tensor in update.tensors().values()]
+    # Capture needs warm-up runs on a side stream. Their effects on weights and the random stream are undone.
+    saved = [tensor.clone() for tensor in state]
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+    with torch.random.fork_rng([device]):
+        stream.wait_stream(torch.cuda.current_stream(device))
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                step(inputs)
+        torch.cuda.current_stream(device).wait_stream(stream)
+        with torch.cuda.graph(graph):
+            logs = step(inputs)
+    for tensor, before in zip(state, saved):
+        tensor.copy_(before)
+
+    def replay(batch: Transition) -> Tensor:
+        for static, field in zip(inputs, batch):
+            static.copy_(field, non_blocking=True)
+        graph.replay()
+        return logs
+
+    return replay
+
+
+def prepare(update: Update, example: Transition, compile: bool) -> Step:
+    """The fastest way to run `update` on batches like `example`."""
+    step: Step = compiled(update, example) if compile else update
+    return captured(step, update, example) if example.obs.is_cuda else step

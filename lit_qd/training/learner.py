@@ -1,0 +1,162 @@
+"""The base of every learner. It holds all the Lightning hooks, so that an algorithm's file holds only the algorithm."""
+
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from lit_qd.data.module import DataModule
+from lit_qd.data.profile import Profile
+from lit_qd.errors import InputError
+from lit_qd.evaluation.population import measure
+from lit_qd.networks.policies import Policy
+from lit_qd.networks.population import Population
+from lit_qd.networks.scaling import Scaling
+from lit_qd.networks.stacked import StackedMLP
+from lit_qd.training.execution import Step, Update, prepare
+from lit_qd.training.folder import RunFolder
+from lit_qd.types import Logs, Transition
+
+
+class Learner(LightningModule):
+    """An algorithm that trains a population. One Lightning step is one update.
+
+    A subclass keeps each constructor argument as an attribute of the same name, and implements `build` and `update`.
+    """
+
+    online: ClassVar[bool] = False  # Whether it trains on `OnlineData`.
+    default_updates: ClassVar[int] = 1_000_000
+    population: Population
+    profile: Profile
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.compiles = False
+        self._steps: dict[str, tuple[Update, Step]] = {}
+        self._totals: dict[str, tuple[Tensor, int]] = {}
+        self._random_state: dict[str, Tensor] = {}
+
+    # What an algorithm provides.
+
+    def build(self, profile: Profile, scaling: Scaling) -> Policy:
+        """Create the networks and optimisers, fill in `scaling` if the algorithm rescales, and return the policy."""
+        raise NotImplementedError
+
+    def update(self, batch: Transition, phase: str) -> Logs:
+        """Learn from one scaled batch, in place. Each logged tensor is averaged over its elements and over updates.
+
+        This may be traced once and replayed, so it keeps shapes fixed and never reads a tensor's value.
+        """
+        raise NotImplementedError
+
+    def phase(self, updates: int) -> str:
+        """Which kind of update follows the first `updates`. Each kind is traced separately."""
+        return "main"
+
+    def value_range(self, logs: dict[str, float]) -> tuple[float, float] | None:
+        """The range that rewards and bonuses allow for the logged `q/mean`, if the algorithm knows one."""
+        return None
+
+    def after_evaluation(self, population: Population, results: dict[str, Any]) -> None:
+        """Called with the population just measured."""
+
+    def finish(self, folder: RunFolder) -> dict[str, Any]:
+        """Write whatever else a finished run leaves in its folder, and return entries for `results.json`."""
+        return {}
+
+    # What the base provides.
+
+    def bind(self, profile: Profile) -> None:
+        """Size the learner for its data."""
+        if hasattr(self, "profile"):
+            if profile.spaces != self.profile.spaces:
+                raise InputError(f"This learner was built for {self.profile.spaces}, not {profile.spaces}.")
+            return
+        self.profile = profile
+        scaling = Scaling(profile.spaces)
+        self.population = Population(self.build(profile, scaling), scaling, profile.spaces)
+
+    def set_compute_dtype(self, dtype: torch.dtype | None) -> None:
+        for module in self.modules():
+            if isinstance(module, StackedMLP):
+                module.compute_dtype = dtype
+
+    def as_update(self, phase: str) -> Update:
+        """One phase's update, on batches in the data's own units."""
+        return Update(self, lambda batch: self.update(self.population.scaling(batch), phase))
+
+    def take_logs(self) -> dict[str, float]:
+        """The mean of each logged value since the last call. This waits for the device."""
+        totals, self._totals = self._totals, {}
+        logs = {
+            name: value / count
+            for phase, (total, count) in totals.items()
+            for name, value in zip(self._steps[phase][0].names, total.tolist())
+        }
+        if allowed := self.value_range(logs):
+            logs["q/allowed_min"], logs["q/allowed_max"] = allowed
+        return logs
+
+    def evaluate(self, data: DataModule) -> dict[str, Any]:
+        """Measure the current policies exactly as a saved copy of them would act."""
+        population = Population.from_state(self.population.state())
+        with torch.autocast("cpu", enabled=False):
+            results = measure(population, data.profile, data.probe(), data.eval_episodes)
+        self.after_evaluation(population, results)
+        return results
+
+    # Lightning's hooks.
+
+    def configure_optimizers(self) -> list[Any]:
+        return []  # Optimiser steps are part of `update`.
+
+    def on_train_start(self) -> None:
+        self._steps.clear()
+        self.set_compute_dtype(torch.bfloat16 if self.trainer.precision == "bf16-mixed" else None)
+        random_state, self._random_state = self._random_state, {}
+        if "cpu" in random_state:
+            torch.set_rng_state(random_state["cpu"])
+        if "cuda" in random_state and self.on_gpu:
+            torch.cuda.set_rng_state(random_state["cuda"], self.device)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if isinstance(batch, Transition) and batch.obs.device != device:
+            return Transition(*(field.to(device) for field in batch))
+        return batch
+
+    def training_step(self, batch: Transition) -> None:
+        trainer = self.trainer
+        phase = self.phase(trainer.global_step)
+        # The networks choose each layer's precision themselves.
+        with torch.autocast(batch.obs.device.type, enabled=False):
+            if phase not in self._steps:
+                update = self.as_update(phase)
+                self._steps[phase] = update, prepare(update, batch, self.compiles)
+            logs = self._steps[phase][1](batch)
+        total, count = self._totals.get(phase, (0, 0))
+        self._totals[phase] = total + logs, count + 1
+        # Lightning counts steps of its own optimisers, of which there are none.
+        trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.increment_completed()
+
+    def validation_step(self, *_: Any) -> dict[str, Any] | None:
+        trainer = self.trainer
+        # Lightning asks for one more validation when told to stop, which should not delay the checkpoint.
+        if trainer.should_stop and trainer.global_step % trainer.val_check_batch:
+            return None
+        return self.evaluate(trainer.datamodule)  # type: ignore[attr-defined]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        random_state = {"cpu": torch.get_rng_state()}
+        if self.on_gpu:
+            random_state["cuda"] = torch.cuda.get_rng_state(self.device)
+        checkpoint |= {
+            "population": self.population.state(),
+            "profile": asdict(self.profile),
+            "random_state": random_state,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._random_state = checkpoint["random_state"]

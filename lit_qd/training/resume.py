@@ -1,0 +1,45 @@
+"""Deciding whether, and where, a checkpoint can be continued."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from lit_qd.data.profile import Profile
+from lit_qd.errors import InputError
+from lit_qd.training.folder import RunFolder
+from lit_qd.training.learner import Learner
+
+
+def require_compatible(checkpoint: dict[str, Any], config: dict[str, Any], learner: Learner) -> None:
+    """Refuse to load weights into networks of another shape, or to resume past the end."""
+    before, now = checkpoint["config"]["model"], config["model"]
+    if before["class_path"] != now["class_path"]:
+        raise InputError(f"The checkpoint holds {before['class_path']}, not {now['class_path']}; resume with the same.")
+    if (spaces := Profile.from_dict(checkpoint["profile"]).spaces) != learner.profile.spaces:
+        raise InputError(
+            f"The checkpoint has {spaces}, but the data has {learner.profile.spaces}; resume with the run's own data."
+        )
+    if _shapes(checkpoint["state_dict"]) != _shapes(learner.state_dict()):
+        changed = [f"{key}={value}" for key, value in before["init_args"].items() if now["init_args"].get(key) != value]
+        raise InputError(f"The checkpoint's networks have other sizes; resume with {', '.join(changed)}.")
+    if checkpoint["global_step"] > config["trainer"]["max_steps"]:
+        raise InputError(
+            f"The checkpoint is at update {checkpoint['global_step']}, past max_steps="
+            f"{config['trainer']['max_steps']}. Raise --trainer.max_steps, which counts from the start of the run."
+        )
+
+
+def continues_in_place(path: Path, checkpoint: dict[str, Any], config: dict[str, Any], root: Path) -> bool:
+    """Whether this is the same run going on. Otherwise it gets a new folder, and the old one stays as it is."""
+    folder, before = RunFolder.around(path), checkpoint["config"]
+    finished = folder.results.exists() and json.loads(folder.results.read_bytes()).get("status") == "finished"
+    return (
+        folder.checkpoint == path.absolute()
+        and folder.path.parent.resolve() == root.resolve()
+        and all(before[section] == config[section] for section in ("model", "data"))
+        and not (finished and config["trainer"]["max_steps"] > checkpoint["global_step"])
+    )
+
+
+def _shapes(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: tensor.shape for name, tensor in state.items()}
