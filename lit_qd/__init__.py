@@ -14,13 +14,13 @@ _HOMES = {
     "OnlineData": "data.online",
     "Population": "networks.population",
     "Trainer": "training.trainer",
-    "evaluate": "runs.evaluate",
+    "evaluate": "runs.evaluation",
     "load_dataset": "data.sources",
     "load_population": "runs.load",
-    "record": "runs.record",
-    "render": "runs.render",
+    "record": "runs.recording",
+    "render": "runs.rendering",
 }
-__all__ = [*_HOMES, "metrics"]  # noqa: F405
+__all__ = [*_HOMES, "metrics"]
 
 
 def __getattr__(name: str) -> Any:

@@ -41,7 +41,9 @@ class _AgentMeans(Metric):
             )
         added = share * values.sum(-2)
         if self.total.ndim and added.shape != self.total.shape:
-            raise InputError(f"Expected (agents, size) = {tuple(self.total.shape)} as before, not {tuple(added.shape)}.")
+            raise InputError(
+                f"Expected (agents, size) = {tuple(self.total.shape)} as before, not {tuple(added.shape)}."
+            )
         self.total = self.total + added
         self.count = self.count + share * values.shape[-2]
 

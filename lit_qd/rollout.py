@@ -84,4 +84,6 @@ def random_return(task: Task, episodes: int = 50) -> float:
     def act(obs: np.ndarray) -> np.ndarray:
         return generator.uniform(spaces.action_low, spaces.action_high, (len(obs), spaces.action_size)).astype("f")
 
-    return float(np.mean([episode.reward.sum() for episode in run_episodes(task, spaces.obs_size, range(episodes), act)]))
+    return float(
+        np.mean([episode.reward.sum() for episode in run_episodes(task, spaces.obs_size, range(episodes), act)])
+    )

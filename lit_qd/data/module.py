@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningDataModule
 
 from lit_qd.data.profile import Profile
@@ -35,6 +36,11 @@ class DataModule(LightningDataModule):
     def notes(self) -> list[str]:
         """What to tell the user before training."""
         return []
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if isinstance(batch, Transition) and batch.obs.device != device:
+            return Transition(*(field.to(device) for field in batch))
+        return batch
 
     def train_dataloader(self) -> Any:
         return _Stream(self.next_batch, sys.maxsize)

@@ -62,7 +62,7 @@ class OnlineData(DataModule):
 
     def _step(self, population: Population | None) -> None:
         fleet, spaces = self.fleet, self.profile.spaces
-        for index in np.flatnonzero(fleet.ended):
+        for index in np.flatnonzero(fleet.ended).tolist():
             self.seeds[index] = int(torch.randint(2**62, ()))
             fleet.reset(index, self.seeds[index])
         obs = fleet.obs.copy()

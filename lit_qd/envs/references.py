@@ -20,5 +20,4 @@ D4RL_REFERENCES = {
     "HalfCheetah": References(-280.178953, 12135.0, "D4RL"),
     "Hopper": References(-20.272305, 3234.3, "D4RL"),
     "Walker2d": References(1.629008, 4592.3, "D4RL"),
-    "Ant": References(-325.6, 3879.7, "D4RL"),
 }

@@ -1,10 +1,14 @@
 """An environment as plain data, which datasets and checkpoints can store."""
 
+import sys
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 
 from lit_qd.envs.spaces import describe
@@ -16,6 +20,18 @@ DEFAULT_TIME_LIMIT = 1000  # For environments that declare none.
 _TRUSTED_PACKAGES = ("", "gymnasium_robotics", "shimmy")
 
 
+@contextmanager
+def _without_deprecation_notices() -> Iterator[None]:
+    """MuJoCo would print one for every HalfCheetah made, and append it to a file in the working directory."""
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda text: "deprecated" in text or print(f"MuJoCo: {text}", file=sys.stderr))
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
+
+
 @dataclass(frozen=True)
 class Task:
     """A Gymnasium id, with arguments for `gymnasium.make` and a time limit that replaces the registered one."""
@@ -24,9 +40,18 @@ class Task:
     kwargs: dict[str, Any] = field(default_factory=dict)
     time_limit: int | None = None
 
+    @property
+    def name(self) -> str:
+        """The id without the package that registers it."""
+        return self.id.rpartition(":")[2]
+
+    def __str__(self) -> str:
+        details = self.kwargs | ({"time_limit": self.time_limit} if self.time_limit else {})
+        return f"{self.id} with {details}" if details else self.id
+
     def make(self, **kwargs: Any) -> gym.Env:
         try:
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            with _without_deprecation_notices():
                 env = gym.make(self.id, self.time_limit, disable_env_checker=True, **(self.kwargs | kwargs))
         except (gym.error.Error, ImportError, OSError, TypeError, ValueError) as error:
             reason = " ".join(str(error).split())
@@ -47,12 +72,15 @@ class Task:
             raise InputError(f"{self.id} has unbounded actions; register it with finite bounds on its action space.")
         return spaces, limit
 
+    def without_paths(self) -> "Task":
+        """This task, less any argument that points to a file outside the environment's own assets."""
+        safe = {key: value for key, value in self.kwargs.items() if not {"/", "\\"} & set(str(value))}
+        return replace(self, kwargs=safe)
+
     def require_trusted(self) -> None:
         """Refuse a task read from a file if making it would import a module or open a path that the file chose."""
-        paths = [value for value in self.kwargs.values() if isinstance(value, str) and {"/", "\\"} & set(value)]
-        if self.id.rpartition(":")[0] not in _TRUSTED_PACKAGES or paths:
+        if self.id.rpartition(":")[0] not in _TRUSTED_PACKAGES or self.without_paths() != self:
             raise InputError(
-                f"The stored environment {self.id!r} would {f'open {paths[0]!r}' if paths else 'import a module'}, "
-                "which a file may not ask for. If you trust it, name the environment yourself "
-                "(--data.env when training, --env otherwise)."
+                f"The stored environment, {self}, names a module or a path, which a file may not do. "
+                "If you trust it, name the environment yourself: --data.env when training, --env otherwise."
             )

@@ -18,8 +18,8 @@ def action_distances(population: Population, probe: Transition) -> dict[str, Any
     scale = population.scaling.action
     logged = scale(probe.action)
     sampled = scale(population.sample(probe.obs, torch.Generator().manual_seed(0)))
-    distances = ActionDistance(sync_on_compute=False)(sampled, logged)
-    deterministic = ActionDistance(sync_on_compute=False)(scale(population.act(probe.obs)), logged)
+    distances = ActionDistance(sync_on_compute=False)(sampled, logged).reshape(-1)
+    deterministic = ActionDistance(sync_on_compute=False)(scale(population.act(probe.obs)), logged).reshape(-1)
     quantiles = (sampled - logged).square().sum(-1).quantile(torch.tensor([0.05, 0.25, 0.5, 0.75, 0.95]), dim=1)
     return {
         "action_distance": distances.mean().item(),

@@ -7,6 +7,7 @@ The update is EDAC's without the gradient penalty. The policy is kept at every e
 - *medium-replay* is every step taken until then.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from lit_qd.data.online import OnlineData
@@ -65,11 +66,12 @@ class SAC(EDAC):
         goal = low + self.medium_share * (expert["return"] - low)
         medium = next((record for record in self.records if record["return"] >= goal), expert)
         references = References(low, expert["return"], "this SAC run") if expert["return"] > low else None
+        profile = replace(self.profile, references=references)
 
         paths = {name: folder.path / "datasets" / f"{name}-v0" for name in ("medium", "expert", "medium-replay")}
         for name, record in (("medium", medium), ("expert", expert)):
             population = Population.from_state(record["population"])
-            write_population(population, self.profile, folder.checkpoint.with_name(f"{name}.ckpt"))
+            write_population(population, profile, folder.checkpoint.with_name(f"{name}.ckpt"))
             if not paths[name].exists():  # A resumed run may have written it already.
                 recording = Recording(paths[name].name, task, references, f"SAC's {name} policy, sampled")
                 record_population(population, recording, paths[name], self.record_steps)

@@ -15,9 +15,10 @@ _PER_AGENT = {"returns": "agent_return", "action_distances": "agent_action_dista
 
 
 class Journal(Callback):
-    """Collects what the learner logs every `log_every_n_steps` updates, and stops a run that is no longer finite."""
+    """Collects what the learner logs every `interval` updates, and stops a run that is no longer finite."""
 
-    def __init__(self) -> None:
+    def __init__(self, interval: int) -> None:
+        self.interval = interval
         self.config: dict[str, Any] = {}
         self.training: list[dict[str, float]] = []
         self.evaluations: list[dict[str, float]] = []
@@ -36,7 +37,7 @@ class Journal(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         assert isinstance(pl_module, Learner)
         step = trainer.global_step
-        if step % trainer.log_every_n_steps == 0:
+        if step % self.interval == 0:
             self._log_training(trainer, pl_module)
         if self._mark is None and pl_module.phase(step) == self._phase == pl_module.phase(step - 1):
             self._mark = step, time.perf_counter()
@@ -71,7 +72,7 @@ class Journal(Callback):
         if broken := [name for name, value in logs.items() if not math.isfinite(value)]:
             raise Diverged(f"{broken[0]} is {logs[broken[0]]}")
         self.latest_training |= logs
-        if trainer.global_step // trainer.log_every_n_steps % self.stride == 0:
+        if trainer.global_step // self.interval % self.stride == 0:
             self.training.append({"updates": trainer.global_step} | logs)
         if len(self.training) >= HISTORY_POINTS:
             self.training, self.stride = self.training[1::2], 2 * self.stride

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from lit_qd.data.module import DataModule
@@ -18,6 +18,10 @@ from lit_qd.networks.stacked import StackedMLP
 from lit_qd.training.execution import Step, Update, prepare
 from lit_qd.training.folder import RunFolder
 from lit_qd.types import Logs, Transition
+
+
+def evaluation_due(trainer: Trainer) -> bool:
+    return trainer.enable_validation and trainer.global_step % (trainer.val_check_batch or 1) == 0
 
 
 class Learner(LightningModule):
@@ -75,6 +79,11 @@ class Learner(LightningModule):
             if profile.spaces != self.profile.spaces:
                 raise InputError(f"This learner was built for {self.profile.spaces}, not {profile.spaces}.")
             return
+        if profile.spaces.action_choices:
+            raise InputError(
+                f"{type(self).__name__} needs continuous actions, but the data has {profile.spaces}. "
+                "Use data whose actions are a vector of real numbers."
+            )
         self.profile = profile
         scaling = Scaling(profile.spaces)
         self.population = Population(self.build(profile, scaling), scaling, profile.spaces)
@@ -122,11 +131,6 @@ class Learner(LightningModule):
         if "cuda" in random_state and self.on_gpu:
             torch.cuda.set_rng_state(random_state["cuda"], self.device)
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        if isinstance(batch, Transition) and batch.obs.device != device:
-            return Transition(*(field.to(device) for field in batch))
-        return batch
-
     def training_step(self, batch: Transition) -> None:
         trainer = self.trainer
         phase = self.phase(trainer.global_step)
@@ -144,7 +148,7 @@ class Learner(LightningModule):
     def validation_step(self, *_: Any) -> dict[str, Any] | None:
         trainer = self.trainer
         # Lightning asks for one more validation when told to stop, which should not delay the checkpoint.
-        if trainer.should_stop and trainer.global_step % trainer.val_check_batch:
+        if trainer.should_stop and not evaluation_due(trainer):
             return None
         return self.evaluate(trainer.datamodule)  # type: ignore[attr-defined]
 

@@ -37,12 +37,13 @@ class Progress(ProgressBar):
             text = f"return {metrics['eval/mean_return']:.5g}, worst {metrics['eval/worst_return']:.5g}"
             self.bar.set_postfix_str(text, refresh=False)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.bar is not None:
             self.bar.close()
             self.bar = None
 
-    on_exception = on_train_end
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.on_train_end(trainer, pl_module)
 
     def disable(self) -> None:
         pass  # Lightning calls this on every process but the first, and there is only one.

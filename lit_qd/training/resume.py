@@ -10,9 +10,16 @@ from lit_qd.training.folder import RunFolder
 from lit_qd.training.learner import Learner
 
 
+def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The settings of the run that wrote a checkpoint."""
+    if "config" not in checkpoint:
+        raise InputError("This checkpoint holds policies alone, so it cannot be resumed; use the run's last.ckpt.")
+    return checkpoint["config"]
+
+
 def require_compatible(checkpoint: dict[str, Any], config: dict[str, Any], learner: Learner) -> None:
     """Refuse to load weights into networks of another shape, or to resume past the end."""
-    before, now = checkpoint["config"]["model"], config["model"]
+    before, now = stored_config(checkpoint)["model"], config["model"]
     if before["class_path"] != now["class_path"]:
         raise InputError(f"The checkpoint holds {before['class_path']}, not {now['class_path']}; resume with the same.")
     if (spaces := Profile.from_dict(checkpoint["profile"]).spaces) != learner.profile.spaces:

@@ -9,6 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lit_qd.errors import Diverged
+from lit_qd.training.learner import evaluation_due
 
 
 class Saver(Callback):
@@ -35,7 +36,7 @@ class Saver(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         # A run resumed from here would skip an evaluation that is due now, so that step saves after it.
-        if trainer.global_step % trainer.val_check_batch or not trainer.enable_validation:
+        if not evaluation_due(trainer):
             self.on_validation_end(trainer, pl_module)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

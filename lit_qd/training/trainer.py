@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -15,6 +16,7 @@ import torch
 import yaml
 from filelock import FileLock, Timeout
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lit_qd.data.module import DataModule
 from lit_qd.data.online import OnlineData
@@ -31,6 +33,8 @@ from lit_qd.training.saving import Saver
 from lit_qd.training.settings import class_path, settings
 
 RESULTS_VERSION = 1
+# The settings that a checkpoint keeps, and that a resumed run therefore inherits.
+STORED_SETTINGS = ("max_steps", "precision", "compile", "val_check_interval", "log_every_n_steps", "checkpoint_minutes")
 
 
 class Trainer(pl.Trainer):
@@ -76,28 +80,32 @@ class Trainer(pl.Trainer):
         cuda = torch.cuda.is_available() if accelerator == "auto" else accelerator != "cpu"
         if cuda and not torch.cuda.is_available():
             raise InputError(f"accelerator is {accelerator}, but torch finds no CUDA device; set it to cpu or auto.")
-        self.settings = {
-            "max_steps": max_steps,
-            "precision": precision,
-            "compile": compile,
-            "val_check_interval": val_check_interval,
-            "log_every_n_steps": log_every_n_steps,
-            "checkpoint_minutes": checkpoint_minutes,
-        }
-        self.journal, self.saver, self.wants_tensorboard = Journal(), Saver(checkpoint_minutes), logger is not False
+        stored = max_steps, precision, compile, val_check_interval, log_every_n_steps, checkpoint_minutes
+        self.settings: dict[str, Any] = dict(zip(STORED_SETTINGS, stored, strict=True))
+        self.journal, self.saver = Journal(log_every_n_steps), Saver(checkpoint_minutes)
+        self.wants_tensorboard = logger is not False
         self.other_settings: dict[str, Any] = {}  # Written to config.yaml, but never to a checkpoint.
         callbacks = [callbacks] if isinstance(callbacks, pl.Callback) else list(callbacks or [])
-        with _quiet_lightning():
+        with _quiet_lightning(), _refusing_bad_settings():
             super().__init__(
                 max_steps=max_steps or -1,
-                max_epochs=1,
+                # A run is one endless epoch of updates that step their own optimisers, so these do not apply.
+                max_epochs=-1,
+                min_epochs=None,
+                min_steps=None,
+                limit_train_batches=None,
+                overfit_batches=0.0,
+                fast_dev_run=False,
+                accumulate_grad_batches=1,
+                gradient_clip_val=None,
+                gradient_clip_algorithm=None,
+                check_val_every_n_epoch=None,
+                num_sanity_val_steps=0,
                 precision=precision or hardware.fastest_precision(cuda),  # type: ignore[arg-type]
                 accelerator="cuda" if cuda else "cpu",
                 devices=devices,
                 default_root_dir=default_root_dir,
                 val_check_interval=val_check_interval,
-                check_val_every_n_epoch=None,
-                num_sanity_val_steps=0,
                 log_every_n_steps=log_every_n_steps,
                 enable_progress_bar=enable_progress_bar,
                 enable_model_summary=False,
@@ -122,7 +130,7 @@ class Trainer(pl.Trainer):
         if model.online != isinstance(datamodule, OnlineData):
             raise InputError(f"{type(model).__name__} trains on {'OnlineData' if model.online else 'OfflineData'}.")
         resumed = None if ckpt_path is None else find_checkpoint(ckpt_path)
-        self.fit_loop.epoch_loop.max_steps = self.settings["max_steps"] or model.default_updates  # type: ignore[assignment]
+        self.fit_loop.epoch_loop.max_steps = self.settings["max_steps"] or model.default_updates
         datamodule.setup("fit")
         model.bind(datamodule.profile)
         path = self._choose_path(model)
@@ -132,7 +140,10 @@ class Trainer(pl.Trainer):
             if self.wants_tensorboard:
                 self.loggers = [TensorBoardLogger(folder.path, "", "", default_hp_metric=False), *self.loggers]
             device = hardware.device_name(self.strategy.root_device)
-            for line in [*datamodule.notes(), f"Training {type(model).__name__} on {device}, {self.precision}, {path}."]:
+            for line in [
+                *datamodule.notes(),
+                f"Training {type(model).__name__} on {device}, {self.precision}, {path}.",
+            ]:
                 print(line, file=sys.stderr)
             print(f"Run folder: {folder.path}", file=sys.stderr)
             hardware.keep_freed_memory()
@@ -147,7 +158,9 @@ class Trainer(pl.Trainer):
                 ) from None
             if self.saver.signal and self.global_step < self.max_steps:
                 self._write_results(folder, model, "interrupted", started)
-                print(f"Saved at update {self.global_step}. Resume: lit-qd fit --ckpt_path {folder.path}", file=sys.stderr)
+                print(
+                    f"Saved at update {self.global_step}. Resume: lit-qd fit --ckpt_path {folder.path}", file=sys.stderr
+                )
                 raise SystemExit(128 + self.saver.signal)
             self._conclude(folder, model, datamodule, started)
 
@@ -159,7 +172,7 @@ class Trainer(pl.Trainer):
             raise InputError(f"Cannot compile, because {obstacle}. Install it, or set --trainer.compile=false.")
         # Compiling takes about 20 s, and saves about 1.5 ms an update plus 4 ns for each weight.
         weights = sum(parameter.numel() for parameter in model.parameters())
-        if wanted is None and self.max_steps * (1.5e-3 + 4e-9 * weights) < 20:
+        if wanted is None and not obstacle and self.max_steps * (1.5e-3 + 4e-9 * weights) < 20:
             obstacle = "the run is too short to repay compiling"
         model.compiles = wanted is not False and not obstacle
         path = "compiled" if model.compiles else "eager" if wanted is False else f"eager ({obstacle})"
@@ -196,7 +209,8 @@ class Trainer(pl.Trainer):
         extras = model.finish(folder)
         for logger in self.loggers:
             logger.finalize("success")
-        self._write_results(folder, model, "diverged" if self.journal.values_diverged else "finished", started, extras)
+        status = "finished" if self.global_step == self.max_steps else "stopped"  # By max_time or a callback.
+        self._write_results(folder, model, "diverged" if self.journal.values_diverged else status, started, extras)
 
     def _write_results(
         self, folder: RunFolder, model: Learner, status: str, started: float, extras: dict[str, Any] | None = None
@@ -238,6 +252,14 @@ def _exclusive(folder: RunFolder) -> Iterator[None]:
 
 
 @contextmanager
+def _refusing_bad_settings() -> Iterator[None]:
+    try:
+        yield
+    except (MisconfigurationException, ValueError) as error:
+        raise InputError(f"A trainer setting is wrong: {error}") from error
+
+
+@contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """Hide Lightning's notices about TPUs, epochs and cloud services; a run prints its own summary."""
     loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "pytorch.utilities.rank_zero", "fabric")]
@@ -245,7 +267,10 @@ def _quiet_lightning() -> Iterator[None]:
     for logger in loggers:
         logger.setLevel(logging.WARNING)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*treespec, LeafSpec")  # Lightning's use of a torch internal.
+            warnings.filterwarnings("ignore", message="GPU available but not used")
+            yield
     finally:
         for logger, level in zip(loggers, levels):
             logger.setLevel(level)

@@ -1,0 +1,133 @@
+"""Preparing `fit`'s arguments: shipped configs, a resumed run's settings, and which learner is meant."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+import lit_qd
+from lit_qd.envs.task import Task
+from lit_qd.errors import InputError
+from lit_qd.training.checkpoints import read_checkpoint
+from lit_qd.training.folder import RunFolder, find_checkpoint
+from lit_qd.training.resume import stored_config
+from lit_qd.training.trainer import STORED_SETTINGS
+
+_PACKAGE = Path(lit_qd.__file__).parent
+# In the wheel they lie inside the package, and in a checkout beside it.
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+LEARNERS = ("UB", "EDAC", "SAC")
+
+
+def find_config(name: str) -> Path:
+    """A file here, or else the shipped config of that name."""
+    path = Path(name).expanduser()
+    shipped = (SHIPPED / Path(name.removeprefix("configs/"))).with_suffix(path.suffix or ".yaml")
+    for candidate in (path, shipped):
+        if candidate.is_file():
+            return candidate
+    names = ", ".join(f"configs/{config.name}" for config in sorted(SHIPPED.glob("*.yaml")))
+    raise InputError(f"The config {name} does not exist. These ship with lit_qd: {names}.")
+
+
+def read_config(name: str) -> dict[str, Any]:
+    try:
+        config = yaml.safe_load(find_config(name).read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise InputError(f"{name} is not valid YAML: {error}") from error
+    if not isinstance(config, dict):
+        raise InputError(f"{name} must hold settings under `model:`, `data:` and `trainer:`.")
+    return config
+
+
+def resumed_config(path: Path) -> dict[str, Any]:
+    """The settings in a checkpoint, less anything with which the file could make us import or look up something."""
+    stored = stored_config(read_checkpoint(path))
+    config = {
+        "seed_everything": stored["seed_everything"],
+        "model": stored["model"],
+        "data": stored["data"],
+        "trainer": {key: stored["trainer"][key] for key in STORED_SETTINGS},
+    }
+    if "${" in json.dumps(config):
+        raise InputError(f"The settings in {path} hold an interpolation, which a checkpoint may not; do not use it.")
+    if (folder := RunFolder.around(path)).checkpoint.parent == path.absolute().parent:
+        config["trainer"]["default_root_dir"] = str(folder.path.parent)
+    return config
+
+
+@dataclass
+class Arguments:
+    """What is left for LightningCLI to parse once the learner is known.
+
+    A change of learner drops the settings given for the one before. The parser would carry over those that share
+    a name, so that a default is silently replaced by another algorithm's value.
+    """
+
+    learner: str = "UB"
+    ckpt_path: Path | None = None
+    layers: list[dict[str, Any] | str] = field(default_factory=list)  # Configs and single arguments, in order.
+
+    def add_config(self, config: dict[str, Any]) -> None:
+        model = config.get("model")
+        if isinstance(model, str):
+            model = {"class_path": model}
+        if isinstance(model, dict):
+            if "class_path" in model:
+                self._choose(str(model["class_path"]))
+            loose = {key: value for key, value in model.items() if key not in ("class_path", "init_args")}
+            config = config | {"model": {"init_args": loose | (model.get("init_args") or {})}}
+        self.layers.append(config)
+
+    def _choose(self, learner: str) -> None:
+        learner = learner.rpartition(".")[2] if learner.startswith("lit_qd.") else learner
+        if learner != self.learner:
+            self.layers = [
+                {key: value for key, value in layer.items() if key != "model"} if isinstance(layer, dict) else layer
+                for layer in self.layers
+            ]
+        self.learner = learner
+
+    def command_line(self, class_path: str) -> list[str]:
+        layers = [f"--config={json.dumps(layer)}" if isinstance(layer, dict) else layer for layer in self.layers]
+        return [f"--model={class_path}", *layers]
+
+
+def prepare(args: list[str]) -> Arguments:
+    options = list(_options(args))
+    arguments, stored = Arguments(), None
+    if checkpoints := [value for name, value in options if name == "--ckpt_path"]:
+        arguments.ckpt_path = find_checkpoint(checkpoints[-1])
+        arguments.add_config(stored := resumed_config(arguments.ckpt_path))
+    named_learner = False
+    for name, value in options:
+        if name in ("--config", "-c", "--model"):
+            config = {"model": yaml.safe_load(value)} if name == "--model" else read_config(value)
+            named_learner |= isinstance(model := config.get("model") or {}, str) or "class_path" in model
+            arguments.add_config(config)
+        elif name is None:
+            arguments.layers.append(value)
+    if stored:
+        if not named_learner and arguments.learner not in LEARNERS:
+            raise InputError(
+                f"The checkpoint names the learner {arguments.learner}. If you trust it, pass it as --model."
+            )
+        if (env := stored["data"].get("env")) and not any(env in json.dumps(layer) for layer in arguments.layers[1:]):
+            Task(env).require_trusted()
+    return arguments
+
+
+def _options(args: list[str]) -> Iterator[tuple[str | None, str]]:
+    """The options handled here with their values, and every other argument under the name None."""
+    remaining = iter(args)
+    for arg in remaining:
+        name, equals, value = arg.partition("=")
+        if name not in ("--config", "-c", "--model", "--ckpt_path"):
+            yield None, arg
+        elif value := value if equals else next(remaining, ""):
+            yield name, value
+        else:
+            raise InputError(f"{name} needs a value. See lit-qd fit --help.")

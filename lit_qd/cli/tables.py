@@ -1,0 +1,54 @@
+"""Results as text for a terminal."""
+
+from typing import Any
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["  ".join(cell.rjust(width) for cell, width in zip(row, widths)) for row in rows]
+
+
+def evaluation(results: dict[str, Any]) -> str:
+    columns = {
+        "return": ("returns", ".1f"),
+        "±": ("return_stds", ".1f"),
+        "score": ("normalized_scores", ".1f"),
+        "steps": ("episode_lengths", ".0f"),
+        "action distance": ("action_distances", ".3f"),
+    }
+    shown = {title: [format(x, spec) for x in results[key]] for title, (key, spec) in columns.items() if key in results}
+    agents = [[str(agent), *cells] for agent, cells in enumerate(zip(*shown.values()))]
+    lines = _aligned([["agent", *shown], *agents]) if shown else []
+
+    data = results["data"]
+    if "mean_return" in results:
+        logged = f"; the data's is {data['statistics']['mean_return']:.1f}" if data["statistics"] else ""
+        lines += ["", f"Mean return {results['mean_return']:.1f}, worst agent {results['worst_return']:.1f}{logged}."]
+    if "normalized_score" in results:
+        lines.append(f"Scores run from 0 to 100 between reference returns from {data['references']['origin']}.")
+    names = ("spacing", "identifiability", "state_diversity", "action_diversity", "state_entropy")
+    if measures := [f"{name.replace('_', ' ')} {results[name]:.3g}" for name in names if name in results]:
+        lines.append(", ".join(measures).capitalize() + ".")
+    return "\n".join(lines)
+
+
+def dataset(info: dict[str, Any]) -> str:
+    from lit_qd.types import Spaces
+
+    spaces = Spaces(*(info[key] for key in ("obs_size", "action_low", "action_high", "obs_parts", "action_choices")))
+    rows = {
+        "dataset": " + ".join(source["id"] for source in info["sources"]),
+        "environment": info["env"] or "none",
+        "steps": f"{info['steps']:,}",
+        "episodes": "{episodes:,}: {terminated_episodes:,} terminated, {truncated_episodes:,} truncated".format(**info),
+        "spaces": spaces,
+        "return": "{mean_return:.5g} ± {std_return:.3g}, from {min_return:.5g} to {max_return:.5g}".format(**info),
+    }
+    if info["references"]:
+        rows["score"] = f"{info['normalized_score']:.1f}, by references from {info['references']['origin']}"
+    return "\n".join([paths(rows), *info["notes"]])
+
+
+def paths(named: dict[str, Any]) -> str:
+    width = max(map(len, named))
+    return "\n".join(f"{name:{width}}  {value}" for name, value in named.items())

@@ -1,0 +1,70 @@
+"""Pictures of every agent playing from the same start state."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from lit_qd.envs.graphics import camera
+from lit_qd.envs.task import Task
+from lit_qd.networks.population import Population
+from lit_qd.rollout import rollout
+
+MAX_FPS = 25
+AGENTS_PER_ROW = 5
+
+
+@dataclass(frozen=True)
+class Footage:
+    """Each agent's frames, at the same moments. An agent whose episode has ended keeps its last frame."""
+
+    frames: list[list[Image.Image]]
+    fps: float
+
+    def side_by_side(self) -> list[Image.Image]:
+        rows = math.ceil(len(self.frames) / AGENTS_PER_ROW)
+        return [_grid(list(moment), math.ceil(len(self.frames) / rows)) for moment in zip(*self.frames)]
+
+    def strip(self, columns: int = 10, seconds: float = 1.2) -> Image.Image:
+        """One row for each agent, showing the last `seconds`: about one stride, once a gait has settled."""
+        last = len(self.frames[0]) - 1
+        gap = max(1, min(round(seconds * self.fps / columns), last // columns))
+        moments = range(last, -1, -gap)[:columns][::-1]
+        return _grid([agent[moment] for agent in self.frames for moment in moments], len(moments))
+
+
+def film(population: Population, task: Task, steps: int, size: int, seed: int) -> Footage:
+    """Play up to `steps` steps of one episode for each agent, drawn at most `size` pixels a side."""
+    with camera(task, size) as env:
+        actions = [agent[0].action[:steps] for agent in rollout(population, task, [seed])]
+        rate = env.metadata.get("render_fps") or MAX_FPS
+        stride = math.ceil(rate / MAX_FPS)
+        moments = max(map(len, actions)) // stride + 1
+        frames = []
+        for agent, played in enumerate(actions):
+            env.reset(seed=seed)
+            own = [_labelled(env.render(), size, f"agent {agent}")]
+            for step, action in enumerate(played, 1):
+                terminated = env.step(action)[2]
+                if terminated or step % stride == 0:
+                    own.append(
+                        _labelled(env.render(), size, f"agent {agent}" + f": ended at {step}" * bool(terminated))
+                    )
+            frames.append((own + own[-1:] * moments)[:moments])
+    return Footage(frames, rate / stride)
+
+
+def _labelled(pixels: object, size: int, text: str) -> Image.Image:
+    image = ImageOps.contain(Image.fromarray(np.asarray(pixels)), (size, size))
+    font = ImageFont.load_default(max(10, size // 16))
+    ImageDraw.Draw(image).text((4, 2), text, "white", font, stroke_width=1, stroke_fill="black")
+    return image
+
+
+def _grid(tiles: list[Image.Image], columns: int) -> Image.Image:
+    width, height = tiles[0].size
+    sheet = Image.new("RGB", (width * columns, height * math.ceil(len(tiles) / columns)))
+    for index, tile in enumerate(tiles):
+        sheet.paste(tile, (index % columns * width, index // columns * height))
+    return sheet

@@ -1,0 +1,56 @@
+"""Opening a run."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lit_qd.data.profile import Profile
+from lit_qd.envs.spaces import require_match
+from lit_qd.envs.task import Task
+from lit_qd.errors import InputError
+from lit_qd.networks.population import Population
+from lit_qd.training.checkpoints import read_checkpoint
+from lit_qd.training.folder import RunFolder, find_checkpoint
+
+
+@dataclass(frozen=True)
+class Run:
+    """The parts of a checkpoint that act on the world. `config` is empty for a file of policies alone."""
+
+    population: Population
+    profile: Profile
+    folder: RunFolder
+    config: dict[str, Any]
+    updates: int | None
+
+
+def load_run(run: str | Path) -> Run:
+    path = find_checkpoint(run)
+    checkpoint = read_checkpoint(path)
+    return Run(
+        Population.from_state(checkpoint["population"]),
+        Profile.from_dict(checkpoint["profile"]),
+        RunFolder.around(path),
+        checkpoint.get("config", {}),
+        checkpoint.get("global_step"),
+    )
+
+
+def load_population(run: str | Path) -> Population:
+    """The policies of a run folder or checkpoint, on the CPU. Neither the dataset nor a simulator is needed."""
+    return load_run(run).population
+
+
+def playable(profile: Profile, env: str | None = None) -> Profile:
+    """A stored profile, with an environment that is safe to make and fits its spaces. `env` replaces the stored one."""
+    task = profile.task
+    if env and task and task.name == Task(env).name:
+        task = replace(task.without_paths(), id=env)
+    elif env:
+        task, profile = Task(env), replace(profile, references=None)
+    elif task:
+        task.require_trusted()
+    else:
+        raise InputError("These policies come with no environment; give a Gymnasium id with --env.")
+    require_match(profile.spaces, task.inspect()[0], "The population", task.id)
+    return replace(profile, task=task)

@@ -1,0 +1,141 @@
+"""Tiny tasks with known answers, and shortcuts for training on them."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import h5py
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch import seed_everything
+
+import lit_qd
+from lit_qd.envs.task import Task
+from lit_qd.rollout import run_episodes
+
+ROOT = Path(__file__).parents[1]
+# Other people's datasets are not part of the project. Tests that read them skip unless this names their folder.
+PUBLIC = Path(os.environ.get("LIT_QD_PUBLIC_DATA", "none"))
+needs_public_data = pytest.mark.skipif(not PUBLIC.is_dir(), reason="LIT_QD_PUBLIC_DATA names no folder")
+
+
+class Slider(gym.Env):
+    """A point in a plane, pushed by actions from 0 to 100. Only its first coordinate is rewarded, for being at 1."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gym.spaces.Box(0, 100, (2,))
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = self.np_random.uniform(-1, 1, 2)
+        return self.observe(), {}
+
+    def step(self, action):
+        self.position = 0.8 * self.position + (action / 50 - 1) / 2
+        return self.observe(), 2 - abs(self.position[0] - 1), False, False, {}
+
+    def observe(self):
+        return self.position.astype(np.float32)
+
+    def render(self):
+        frame = np.zeros((48, 64, 3), np.uint8)
+        column = int(32 + 10 * self.position[0])
+        frame[24:, column - 2 : column + 2] = 255
+        return frame
+
+
+class NamedSlider(Slider):
+    """The same, observed as nested dictionaries whose keys are not in sorted order."""
+
+    observation_space = gym.spaces.Dict(
+        [("z", gym.spaces.Box(-np.inf, np.inf, (1,))), ("a", gym.spaces.Dict(b=gym.spaces.Box(-np.inf, np.inf, (1,))))]
+    )
+
+    def observe(self):
+        position = super().observe()
+        return {"z": position[:1], "a": {"b": position[1:]}}
+
+
+SLIDER, NAMED_SLIDER = "Slider-v0", "NamedSlider-v0"
+gym.register(SLIDER, "tests.helpers:Slider", max_episode_steps=20)
+gym.register(NAMED_SLIDER, "tests.helpers:NamedSlider", max_episode_steps=20)
+
+
+def slider_episodes(count, goal=1.0, noise=15.0, seed=0):
+    """A noisy controller that holds the first coordinate at `goal` and the second at 0."""
+    generator = np.random.default_rng(seed)
+
+    def act(obs):
+        push = 2 * (np.array([goal, 0]) - 0.8 * obs) * 0.6 + 0.16 * np.array([goal, 0])
+        return (50 + 50 * push + generator.normal(0, noise, obs.shape)).clip(0, 100).astype(np.float32)
+
+    return run_episodes(Task(SLIDER), 2, range(1000 * (seed + 1), 1000 * (seed + 1) + count), act)
+
+
+def flat_arrays(episodes):
+    """Episodes in D4RL's layout, with next observations."""
+    last = np.concatenate([np.arange(len(e.reward)) == len(e.reward) - 1 for e in episodes])
+    terminal = np.concatenate([np.full(len(e.reward), e.terminated) for e in episodes])
+    return {
+        "observations": np.concatenate([e.obs[:-1] for e in episodes]),
+        "actions": np.concatenate([e.action for e in episodes]),
+        "rewards": np.concatenate([e.reward for e in episodes]),
+        "next_observations": np.concatenate([e.obs[1:] for e in episodes]),
+        "terminals": last & terminal,
+        "timeouts": last & ~terminal,
+    }
+
+
+def write_hdf5(path, **arrays):
+    with h5py.File(path, "w") as file:
+        for name, array in arrays.items():
+            if array is not None:
+                file[name] = array
+    return path
+
+
+TINY = {
+    "UB": {"num_agents": 3, "num_critics": 2, "hidden_size": 16},
+    "EDAC": {"num_critics": 2, "hidden_size": 16},
+    "SAC": {"hidden_size": 16, "record_steps": 0},
+}
+
+
+def tiny(name, **settings):
+    return getattr(lit_qd, name)(**TINY[name] | settings)
+
+
+def tiny_data(learner, source, **settings):
+    settings = {"batch_size": 32, "eval_episodes": 2} | settings
+    if learner.online:
+        return lit_qd.OnlineData(SLIDER, num_envs=3, random_steps=50, **settings)
+    return lit_qd.OfflineData(source, **{"env": SLIDER} | settings)
+
+
+def train(learner, data, root, steps, seed=0, ckpt_path=None, **settings):
+    seed_everything(seed, verbose=False)
+    defaults = {"precision": "32-true", "compile": False, "accelerator": "cpu", "enable_progress_bar": False}
+    trainer = lit_qd.Trainer(steps, default_root_dir=root, **defaults | settings)
+    trainer.fit(learner, data, ckpt_path)
+    return trainer
+
+
+def saved_weights(run):
+    return torch.load(Path(run, "checkpoints", "last.ckpt"), weights_only=True)["state_dict"]
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def start(*args, **kwargs):
+    """Run `lit-qd` in a process of its own."""
+    command = [sys.executable, "-m", "lit_qd", *map(str, args)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **kwargs)

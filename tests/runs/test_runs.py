@@ -1,0 +1,121 @@
+"""Loading, evaluating, recording and rendering a finished run."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import imageio_ffmpeg
+import minari
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import lit_qd
+from lit_qd.data import builtin, recording
+from lit_qd.envs import graphics
+from tests.helpers import ROOT, SLIDER, assert_identical, tiny, tiny_data, train
+
+
+def test_a_new_process_acts_identically_with_the_dataset_deleted(slider_file, tmp_path):
+    learner, source = tiny("UB"), shutil.copy(slider_file, tmp_path)
+    trainer = train(learner, tiny_data(learner, source), tmp_path, 10)
+    Path(source).unlink()
+    code = "import sys, lit_qd; print(lit_qd.load_population(sys.argv[1]).act([[0.3, -2.0]]).tolist())"
+    printed = subprocess.check_output([sys.executable, "-c", code, trainer.run_dir], text=True)
+    assert json.loads(printed) == learner.population.act(np.array([[0.3, -2.0]])).tolist()
+    results = lit_qd.evaluate(trainer.run_dir, episodes=2)
+    assert results["returns"] == trainer.results["returns"] and "action_distance" not in results
+
+
+def test_actions_span_the_environments_bounds(run):
+    population = lit_qd.load_population(run)
+    actions = population.act(1e5 * np.random.default_rng(0).normal(size=(3, 500, 2)))
+    assert actions.shape == (3, 500, 2) and (actions.min(), actions.max()) == (0, 100)
+    with pytest.raises(lit_qd.InputError, match=r"\[3, batch, 2\].*got \[2, 4, 2\]"):
+        population.act(torch.zeros(2, 4, 2))
+
+
+def test_evaluate_repeats_the_runs_final_evaluation(run, cli):
+    stored = json.loads((run / "results.json").read_text())
+    results = json.loads(cli("evaluate", run, "--episodes=2", "--json"))
+    assert {"spacing", "identifiability", "state_diversity", "state_entropy", "action_distance"} < results.keys()
+    assert results == {key: stored[key] for key in results}
+    assert len(results["data"]["sources"][0]["sha256"]) == 64
+    assert lit_qd.evaluate(run, episodes=2, seed=7)["returns"] != results["returns"]
+    assert f"worst agent {results['worst_return']:.1f}" in cli("evaluate", run, "--episodes=2")
+
+
+def test_a_checkpoint_cannot_choose_a_module_to_import(run, tmp_path, monkeypatch, refusal):
+    (tmp_path / "trap.py").write_text("open('sprung', 'w')")
+    monkeypatch.syspath_prepend(tmp_path)
+    checkpoint = torch.load(run / "checkpoints/last.ckpt", weights_only=True)
+    checkpoint["profile"]["task"]["id"] = checkpoint["config"]["data"]["env"] = f"trap:{SLIDER}"
+    torch.save(checkpoint, "env.ckpt")
+    for command in (["evaluate"], ["render"], ["dataset", "record", "-o", "out"], ["fit", "--ckpt_path"]):
+        assert "names a module" in refusal(*command, "env.ckpt")
+    checkpoint["config"]["data"]["env"], checkpoint["config"]["model"]["class_path"] = SLIDER, "trap.Learner"
+    torch.save(checkpoint, "model.ckpt")
+    assert "If you trust it" in refusal("fit", "--ckpt_path", "model.ckpt")
+    assert not Path("sprung").exists()
+
+
+def test_record_by_id_writes_every_agents_episodes(run, cli, refusal):
+    info = json.loads(cli("dataset", "record", run, "-o", "mine/slider-v0", "--steps=100", "--deterministic", "--json"))
+    assert (info["steps"], info["episodes"], minari.load_dataset("mine/slider-v0").total_steps) == (120, 6, 120)
+    dataset = lit_qd.load_dataset("mine/slider-v0")
+    actions = lit_qd.load_population(run).act(dataset.obs)
+    torch.testing.assert_close(dataset.action, actions[torch.arange(120) // 20 % 3, torch.arange(120)])
+    assert "exists already" in refusal("dataset", "record", run, "-o", "mine/slider-v0")
+
+
+def test_a_recording_is_the_same_on_any_number_of_cores(monkeypatch):
+    population = lit_qd.load_population(builtin.POLICIES["litqd/hopper/medium-v0"])
+    monkeypatch.setattr(recording, "EPISODES_PER_JOB", 1)
+    alone = lit_qd.record(population, "alone", 2500, env="Hopper-v5")
+    monkeypatch.setattr(recording, "PARALLEL_STEPS", 1)
+    shared = lit_qd.record(population, "shared", 2500, env="Hopper-v5")
+    assert_identical(lit_qd.load_dataset(alone).transitions, lit_qd.load_dataset(shared).transitions)
+
+
+def test_an_interrupted_recording_leaves_nothing(run, monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(recording, "rollout", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        lit_qd.record(run, tmp_path / "out/data", 100)
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_render_shows_agents_side_by_side_and_one_row_each(run, cli):
+    made = json.loads(cli("render", run, "-o", "film.gif", "--size=64", "--json"))
+    with Image.open(made["video"]) as video, Image.open(made["strip"]) as strip:
+        assert (video.size, strip.size) == ((3 * 64, 48), (10 * 64, 3 * 48))
+        first = np.array(video.convert("L"))[30].reshape(3, 64)
+        assert video.n_frames > 1 and first.max() > 200 and (first == first[0]).all()  # One start state.
+    cli("render", run, "-o", "film.mp4", "--size=50", "--steps=9")
+    assert imageio_ffmpeg.count_frames_and_secs("film.mp4")[0] == 10
+
+
+def test_mujoco_renders_headless_through_the_tool():
+    if not graphics._backend(os.environ.get("MUJOCO_GL")):
+        pytest.skip("needs an OpenGL library")
+    command = [
+        ROOT / "tools/render_rollouts.py",
+        builtin.POLICIES["litqd/hopper/expert-v0"],
+        "-o",
+        "a.gif",
+        "--steps=60",
+    ]
+    subprocess.run([sys.executable, *command], check=True)
+    strip = np.array(Image.open("a-strip.png")).astype(float)
+    assert strip.std() > 20 and np.abs(strip[:, :256] - strip[:, -256:]).mean() > 0.5
+
+
+def test_without_gl_rendering_says_what_to_install(monkeypatch, refusal):
+    monkeypatch.setenv("MUJOCO_GL", "disable")
+    assert "apt-get install libegl1" in refusal("render", builtin.POLICIES["litqd/hopper/expert-v0"], "-o", "a.gif")

@@ -1,0 +1,28 @@
+import pytest
+import torch
+
+import lit_qd
+from tests.helpers import tiny, tiny_data, train
+
+
+def test_without_bf16_instructions_the_default_is_float32(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert lit_qd.Trainer(accelerator="cpu").precision == "32-true"
+
+
+def test_without_a_compiler_a_run_is_eager_and_says_why(monkeypatch, slider_file, tmp_path, capsys):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    learner = tiny("UB")
+    assert not train(learner, tiny_data(learner, slider_file), tmp_path, 3, compile=None).results["compiled"]
+    assert "cpu (1 thread), 32-true, eager (the C++ compiler no-such-compiler is not" in capsys.readouterr().err
+    with pytest.raises(lit_qd.InputError, match="Cannot compile"):
+        train(learner, tiny_data(learner, slider_file), tmp_path, 3, compile=True)
+
+
+def test_bf16_keeps_weights_and_values_in_float32(slider_file, tmp_path):
+    learner = tiny("UB")
+    train(learner, tiny_data(learner, slider_file), tmp_path, 3, precision="bf16-mixed")
+    x = torch.zeros(4, 2)
+    assert learner.critics.net.features(torch.zeros(6, 4, 4))[0].dtype == torch.bfloat16
+    outputs = learner.critics(x, x), *learner.critics.with_slopes(x, x), *learner.population.policy(x)
+    assert {tensor.dtype for tensor in (*outputs, *learner.parameters())} == {torch.float32}
