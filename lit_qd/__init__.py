@@ -19,6 +19,7 @@ _HOMES = {
     "load_population": "runs.load",
     "record": "runs.recording",
     "render": "runs.rendering",
+    "report": "runs.report.page",
 }
 __all__ = [*_HOMES, "metrics"]
 

@@ -36,6 +36,7 @@ class _CLI(LightningCLI):
     trainer: Trainer
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--report", type=bool, default=False, help="End by writing the run's report.html.")
         parser.add_argument("--json", action="store_true", help="Print results.json instead of a table.")
 
     def instantiate_classes(self) -> None:
@@ -94,11 +95,13 @@ def fit(args: list[str]) -> None:
     trainer.fit(cli.model, cli.datamodule, arguments.ckpt_path)
 
     results = trainer.results
+    made = {"run": str(trainer.run_dir)}
+    if cli.config["report"] and (episodes := cli.datamodule.eval_episodes):
+        made["report"] = str(lit_qd.report(trainer.run_dir, episodes=episodes, env=cli.datamodule.env))
     if cli.config["json"]:
-        print(to_json({"run": str(trainer.run_dir)} | results))
+        print(to_json(made | results))
     else:
-        made = {"run": trainer.run_dir} | results.get("datasets", {})
-        print(f"\n{tables.evaluation(results)}\n\n{tables.paths(made)}")
+        print(f"\n{tables.evaluation(results)}\n\n{tables.paths(made | results.get('datasets', {}))}")
     if results["status"] == "diverged":
         raise Diverged(
             "The critics diverged: Q-values lie far outside the range that rewards allow, so do not trust these "

@@ -38,6 +38,10 @@ def _record(**options: Any) -> dict[str, Any]:
     return {"path": str(path)} | lit_qd.load_dataset(path, options.get("env")).info()
 
 
+def _report(**options: Any) -> dict[str, Any]:
+    return {"report": str(lit_qd.report(**options))}
+
+
 def _library(name: str) -> Callable[..., Any]:
     return lambda **options: getattr(lit_qd, name)(**options)
 
@@ -57,6 +61,10 @@ def build_parser() -> argparse.ArgumentParser:
     render.add_argument("--steps", type=int, help="the most steps to show (default: 500)")
     render.add_argument("--size", type=int, help="pixels for each agent (default: 256)")
     render.add_argument("--seed", type=int, help="the reset seed (default: 0)")
+
+    report = _command(commands, "report", "write one self-contained HTML page", _report, tables.paths)
+    report.add_argument("-o", "--output", help="the page (default: RUN/report.html)")
+    report.add_argument("--episodes", type=int, help="for each agent (default: 10)")
 
     datasets = commands.add_parser("dataset", help="describe or record a dataset")
     actions = datasets.add_subparsers(required=True, metavar="ACTION")

@@ -9,17 +9,9 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 
 
 def evaluation(results: dict[str, Any]) -> str:
-    columns = {
-        "return": ("returns", ".1f"),
-        "±": ("return_stds", ".1f"),
-        "score": ("normalized_scores", ".1f"),
-        "steps": ("episode_lengths", ".0f"),
-        "action distance": ("action_distances", ".3f"),
-    }
-    shown = {title: [format(x, spec) for x in results[key]] for title, (key, spec) in columns.items() if key in results}
-    agents = [[str(agent), *cells] for agent, cells in enumerate(zip(*shown.values()))]
-    lines = _aligned([["agent", *shown], *agents]) if shown else []
+    from lit_qd.evaluation.table import agent_table
 
+    lines = _aligned(agent_table(results))
     data = results["data"]
     if "mean_return" in results:
         logged = f"; the data's is {data['statistics']['mean_return']:.1f}" if data["statistics"] else ""

@@ -2,15 +2,15 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lit_qd.data.offline import probe_rows
 from lit_qd.data.profile import Profile
 from lit_qd.data.sources import load_dataset
 from lit_qd.errors import InputError, require_positive, require_range
-from lit_qd.evaluation.population import measure
+from lit_qd.evaluation.population import measure, play
 from lit_qd.runs.load import Run, load_run, playable
-from lit_qd.types import Transition
+from lit_qd.types import Episode, Transition
 
 
 def evaluate(
@@ -25,21 +25,33 @@ def evaluate(
         env: A Gymnasium id, to replace the run's.
         bandwidth: The kernel's h for state and action diversity.
     """
+    return assess(load_run(run), episodes, seed, env, bandwidth).results
+
+
+class Assessment(NamedTuple):
+    results: dict[str, Any]
+    profile: Profile
+    played: list[list[Episode]]
+
+
+def assess(run: Run, episodes: int, seed: int = 0, env: str | None = None, bandwidth: float = 1.0) -> Assessment:
+    """`evaluate`, keeping the episodes that were played."""
     require_range(1, episodes=episodes)
     require_range(0, seed=seed)
     require_positive(bandwidth=bandwidth)
-    loaded = load_run(run)
-    profile = playable(loaded.profile, env) if env or loaded.profile.task else loaded.profile
-    probe = logged_rows(loaded, profile)
+    profile = playable(run.profile, env) if env or run.profile.task else run.profile
+    probe = _logged_rows(run, profile)
     if probe is None and profile.task is None:
         raise InputError(
             "This run has no environment, and its data is gone or changed; give a Gymnasium id with --env."
         )
-    results = measure(loaded.population, profile, probe, episodes, seed, bandwidth)
-    return {"num_agents": loaded.population.num_agents, "updates": loaded.updates, **results, "data": asdict(profile)}
+    played = play(run.population, profile, episodes, seed)
+    measures = measure(run.population, profile, played, probe, bandwidth)
+    results = {"num_agents": run.population.num_agents, "updates": run.updates, **measures, "data": asdict(profile)}
+    return Assessment(results, profile, played)
 
 
-def logged_rows(run: Run, profile: Profile) -> Transition | None:
+def _logged_rows(run: Run, profile: Profile) -> Transition | None:
     """Rows of the run's data, if that is still on this machine and unchanged."""
     sources = run.config.get("data", {}).get("sources", [])
     try:

@@ -15,13 +15,14 @@ from lit_qd.training.folder import RunFolder, find_checkpoint
 
 @dataclass(frozen=True)
 class Run:
-    """The parts of a checkpoint that act on the world. `config` is empty for a file of policies alone."""
+    """A checkpoint without its training state. `config` and `journal` are empty for a file of policies alone."""
 
     population: Population
     profile: Profile
     folder: RunFolder
     config: dict[str, Any]
     updates: int | None
+    journal: dict[str, Any]
 
 
 def load_run(run: str | Path) -> Run:
@@ -33,6 +34,7 @@ def load_run(run: str | Path) -> Run:
         RunFolder.around(path),
         checkpoint.get("config", {}),
         checkpoint.get("global_step"),
+        checkpoint.get("callbacks", {}).get("Journal", {}),
     )
 
 

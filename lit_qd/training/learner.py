@@ -10,7 +10,7 @@ from torch import Tensor
 from lit_qd.data.module import DataModule
 from lit_qd.data.profile import Profile
 from lit_qd.errors import InputError
-from lit_qd.evaluation.population import measure
+from lit_qd.evaluation.population import measure, play
 from lit_qd.networks.policies import Policy
 from lit_qd.networks.population import Population
 from lit_qd.networks.scaling import Scaling
@@ -113,7 +113,8 @@ class Learner(LightningModule):
         """Measure the current policies exactly as a saved copy of them would act."""
         population = Population.from_state(self.population.state())
         with torch.autocast("cpu", enabled=False):
-            results = measure(population, data.profile, data.probe(), data.eval_episodes)
+            played = play(population, data.profile, data.eval_episodes)
+            results = measure(population, data.profile, played, data.probe())
         self.after_evaluation(population, results)
         return results
 
