@@ -10,7 +10,7 @@ from lit_qd.errors import InputError
 from lit_qd.networks.population import Population
 
 NAMESPACE = "litqd/"
-STEPS = 1_000_000
+STEPS = 500_000  # Half of a D4RL file, so that two datasets are recorded within a minute on two cores.
 POLICIES = {
     f"{NAMESPACE}{body}/{quality}-v0": Path(__file__).with_name("policies") / f"{body}-{quality}.ckpt"
     for body in ("walker2d", "hopper", "halfcheetah")
