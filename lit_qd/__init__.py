@@ -8,6 +8,8 @@ _HOMES = {
     "EDAC": "offline.edac",
     "SAC": "online.sac",
     "UB": "offline.ub",
+    "AnchoredUB": "offline.anchored_ub",
+    "OffsetClones": "offline.offset_clones",
     "Dataset": "data.dataset",
     "InputError": "errors",
     "OfflineData": "data.offline",

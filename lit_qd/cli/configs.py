@@ -19,7 +19,7 @@ from lit_qd.training.trainer import STORED_SETTINGS
 _PACKAGE = Path(lit_qd.__file__).parent
 # In the wheel they lie inside the package, and in a checkout beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-LEARNERS = ("UB", "EDAC", "SAC")
+LEARNERS = ("UB", "AnchoredUB", "OffsetClones", "EDAC", "SAC")
 
 
 def find_config(name: str) -> Path:

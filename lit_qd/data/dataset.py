@@ -69,6 +69,7 @@ class Dataset:
             action_std=self.action.reshape(len(self), -1).float().std(0, correction=0).tolist(),
             reward_min=self.reward.min().item(),
             reward_max=self.reward.max().item(),
+            reward_std=self.reward.std(correction=0).item(),
             reward_magnitude=self.reward.double().square().mean().sqrt().item(),
             mean_return=self.episode_returns.mean().item(),
         )

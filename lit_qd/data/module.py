@@ -20,11 +20,16 @@ class DataModule(LightningDataModule):
 
     profile: Profile
 
-    def __init__(self, batch_size: int, eval_episodes: int) -> None:
+    def __init__(self, batch_size: int | None, eval_episodes: int) -> None:
         super().__init__()
-        require_range(1, batch_size=batch_size)
+        require_range(1, batch_size=1 if batch_size is None else batch_size)
         require_range(0, eval_episodes=eval_episodes)
-        self.batch_size, self.eval_episodes = batch_size, eval_episodes
+        self.requested_batch_size, self.eval_episodes = batch_size, eval_episodes
+        self.batch_size = batch_size or 0
+
+    def serve(self, default_batch_size: int) -> None:
+        """Get ready for a learner, forgetting whatever an earlier one asked for."""
+        self.batch_size = self.requested_batch_size or default_batch_size
 
     def next_batch(self) -> Transition:
         raise NotImplementedError

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from lit_qd.data.dataset import Dataset
 from lit_qd.data.module import DataModule
@@ -19,7 +20,7 @@ def probe_rows(dataset: Dataset) -> Transition:
 
 
 class OfflineData(DataModule):
-    """Draws batches uniformly from one or several datasets, which are kept on the training device."""
+    """Draws batches from one or several datasets, which are kept on the training device."""
 
     dataset: Dataset
 
@@ -27,14 +28,14 @@ class OfflineData(DataModule):
         self,
         sources: list[str] | str | Path,
         env: str | None = None,
-        batch_size: int = 256,
+        batch_size: int | None = None,
         eval_episodes: int = 10,
     ) -> None:
         """
         Args:
             sources: Dataset ids or paths, such as [litqd/walker2d/medium-v0, litqd/walker2d/expert-v0].
             env: The Gymnasium id to evaluate on. By default, the one that the data names.
-            batch_size: Transitions in each update.
+            batch_size: Transitions in each update. By default, the learner's published number.
             eval_episodes: Episodes that each agent plays in an evaluation; with 0 the simulator is never stepped.
         """
         super().__init__(batch_size, eval_episodes)
@@ -43,6 +44,7 @@ class OfflineData(DataModule):
         paths = [Path(source).expanduser() for source in self._given]
         self.sources = [str(path.absolute() if path.exists() else given) for path, given in zip(paths, self._given)]
         self.env = env
+        self._cumulative: Tensor | None = None
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "dataset"):
@@ -50,9 +52,25 @@ class OfflineData(DataModule):
             self.profile, self._probe = self.dataset.profile(), probe_rows(self.dataset)
         device = self.trainer.strategy.root_device if self.trainer else "cpu"
         self._table = Transition(*(field.to(device) for field in self.dataset.transitions))
+        if self._cumulative is not None:
+            self._cumulative = self._cumulative.to(device)
+
+    def serve(self, default_batch_size: int) -> None:
+        super().serve(default_batch_size)
+        self._cumulative = None
+
+    def favour(self, weights: Tensor) -> None:
+        """Draw rows in proportion to `weights` [T] instead of uniformly."""
+        self._cumulative = (weights.double() / weights.sum()).cumsum(0)[:-1]
+
+    def draw_rows(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        if self._cumulative is None:
+            return torch.randint(len(self.dataset), (count,), generator=generator, device=self._table.obs.device)
+        shares = torch.rand(count, generator=generator, dtype=torch.float64, device=self._cumulative.device)
+        return torch.searchsorted(self._cumulative, shares, right=True)
 
     def next_batch(self) -> Transition:
-        rows = torch.randint(len(self.dataset), (self.batch_size,), device=self._table.obs.device)
+        rows = self.draw_rows(self.batch_size)
         return Transition(*(field.index_select(0, rows) for field in self._table))
 
     def probe(self) -> Transition:

@@ -24,7 +24,7 @@ class OnlineData(DataModule):
         num_envs: int = 1,
         random_steps: int = 10_000,
         replay_size: int = 1_000_000,
-        batch_size: int = 256,
+        batch_size: int | None = None,
         eval_episodes: int = 10,
     ) -> None:
         """
@@ -33,7 +33,7 @@ class OnlineData(DataModule):
             num_envs: Copies of the environment, and so steps taken for each update.
             random_steps: Steps of uniformly random actions before the first update.
             replay_size: Batches come from this many of the latest steps. All steps are kept.
-            batch_size: Transitions in each update.
+            batch_size: Transitions in each update. By default, the learner's published number.
             eval_episodes: Episodes in each evaluation; 0 turns evaluation off.
         """
         super().__init__(batch_size, eval_episodes)

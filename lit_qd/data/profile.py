@@ -17,6 +17,7 @@ class Statistics:
     action_std: list[float]
     reward_min: float
     reward_max: float
+    reward_std: float
     reward_magnitude: float  # The root mean square.
     mean_return: float
 

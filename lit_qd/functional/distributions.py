@@ -1,4 +1,4 @@
-"""The tanh-Gaussian, always handled through its pre-tanh sample so that nothing needs atanh."""
+"""The tanh-Gaussian, handled through its pre-tanh sample."""
 
 import math
 from typing import NamedTuple
@@ -29,3 +29,9 @@ class Gaussian(NamedTuple):
         # This is log(1 − tanh² u), in a form that stays finite where tanh rounds to ±1.
         log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
         return self.log_prob(raw) - log_slope.sum(-1)
+
+
+def cloning_loss(policy: Gaussian, action: Tensor) -> Tensor:
+    """The negative log-likelihood of logged actions [B, A], for each dimension and up to a constant."""
+    raw = action.clamp(-0.999, 0.999).atanh()  # Logs often sit exactly on a bound, where atanh is infinite.
+    return -policy.log_prob(raw).mean() / action.shape[-1]

@@ -1,5 +1,6 @@
 """Value targets and the ensemble critic's gradient."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,11 +22,13 @@ def gradient_alignment(slopes: Tensor) -> Tensor:
     return pairs.mean(-1) / (slopes.shape[1] - 1)
 
 
-def relu_layers(x: Tensor, weights: list[Tensor], biases: list[Tensor]) -> list[Tensor]:
-    """Run S stacked ReLU networks on `x` [S, B, I], in its dtype, and return it with every layer's output."""
+def hidden_layers(
+    x: Tensor, weights: list[Tensor], biases: list[Tensor], activation: Callable[[Tensor], Tensor] = torch.relu_
+) -> list[Tensor]:
+    """Run S stacked networks on `x` [S, B, I], in its dtype, and return it with every layer's output."""
     layers = [x]
     for weight, bias in zip(weights, biases):
-        layers.append(torch.bmm(layers[-1], weight.to(x.dtype)).add_(bias.to(x.dtype)).relu_())
+        layers.append(activation(torch.bmm(layers[-1], weight.to(x.dtype)).add_(bias.to(x.dtype))))
     return layers
 
 
@@ -55,7 +58,7 @@ class ValueAndSlope(torch.autograd.Function):
         depth = len(parameters) // 2 - 1
         head, head_bias = parameters[depth], parameters[-1]
         weights = [weight.to(x.dtype) for weight in parameters[:depth]]
-        hidden = relu_layers(x, weights, list(parameters[depth + 1 : -1]))
+        hidden = hidden_layers(x, weights, list(parameters[depth + 1 : -1]))
 
         pulls = [_gate(head.mT.to(x.dtype).expand_as(hidden[-1]), hidden[-1])]  # g_l, [S, B, H]
         for layer in range(depth - 1, 0, -1):

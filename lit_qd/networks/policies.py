@@ -1,5 +1,6 @@
 """Policies: scaled observations [M, B, O] to Gaussians over pre-tanh actions [M, B, A]."""
 
+import torch
 from torch import Tensor, nn
 
 from lit_qd.functional.distributions import Gaussian
@@ -29,4 +30,50 @@ class GaussianPolicy(Policy):
         return Gaussian(mean, log_std.clamp(-5, 2))
 
 
-POLICIES: dict[str, type[Policy]] = {kind.__name__: kind for kind in [GaussianPolicy]}
+class OffsetPolicy(Policy):
+    """One shared clone N(μ, σ), which agent m shifts to N(μ + σ·z_m, σ)."""
+
+    def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int) -> None:
+        super().__init__(num_agents=num_agents, obs_size=obs_size, action_size=action_size, hidden_size=hidden_size)
+        self.clone = GaussianPolicy(1, obs_size, action_size, hidden_size, 2)
+
+    def offset(self, obs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def parts(self, obs: Tensor) -> tuple[Gaussian, Tensor]:
+        """The clone's policy at each agent's observations, and the offsets z."""
+        obs = obs.expand(self.num_agents, -1, -1)
+        return Gaussian(*(part.view(*obs.shape[:2], -1) for part in self.clone(obs.flatten(0, 1)))), self.offset(obs)
+
+    def forward(self, obs: Tensor) -> Gaussian:
+        clone, offset = self.parts(obs)
+        return Gaussian(clone.mean + clone.log_std.exp() * offset, clone.log_std)
+
+
+class FixedOffsetPolicy(OffsetPolicy):
+    """Each agent's offset is the same in every state."""
+
+    offsets: Tensor
+
+    def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int) -> None:
+        super().__init__(num_agents, obs_size, action_size, hidden_size)
+        self.register_buffer("offsets", torch.zeros(num_agents, 1, action_size))
+
+    def offset(self, obs: Tensor) -> Tensor:
+        return self.offsets
+
+
+class LearnedOffsetPolicy(OffsetPolicy):
+    """Each agent's offset is a small network's output, and stays within three standard deviations."""
+
+    def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int) -> None:
+        super().__init__(num_agents, obs_size, action_size, hidden_size)
+        self.offsets = StackedMLP(num_agents, obs_size, action_size, hidden_size // 4, 2, 1e-2, smooth=True)
+
+    def offset(self, obs: Tensor) -> Tensor:
+        return 3 * (self.offsets(obs) / 3).tanh()
+
+
+POLICIES: dict[str, type[Policy]] = {
+    kind.__name__: kind for kind in (GaussianPolicy, FixedOffsetPolicy, LearnedOffsetPolicy)
+}

@@ -23,8 +23,9 @@ class Scaling(nn.Module):
         self.register_buffer("action_low", torch.tensor(spaces.action_low), persistent=False)
         self.register_buffer("action_high", torch.tensor(spaces.action_high), persistent=False)
 
-    def standardize(self, mean: Tensor, std: Tensor) -> None:
+    def standardize(self, obs_mean: list[float], obs_std: list[float]) -> None:
         """Give observations zero mean and unit spread. A constant column becomes zero, whatever its size."""
+        mean, std = torch.tensor(obs_mean), torch.tensor(obs_std)
         self.obs_mean.copy_(mean)
         self.obs_scale.copy_(std.where(std > 1e-6 * mean.abs(), mean.abs().clamp_min(1)))
 

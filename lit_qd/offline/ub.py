@@ -31,7 +31,7 @@ def rescale_unusual(statistics: Statistics, scaling: Scaling) -> None:
     """Bring data into the range that the paper's settings suit. Data already in it, as locomotion is, stays raw."""
     mean, std = torch.tensor(statistics.obs_mean), torch.tensor(statistics.obs_std)
     if (mean.abs() + std).max() > 30 or ((std > 0) & (std < 1e-2)).any():
-        scaling.standardize(mean, std)
+        scaling.standardize(statistics.obs_mean, statistics.obs_std)
     if statistics.reward_magnitude > 0 and not 0.1 <= statistics.reward_magnitude <= 30:
         scaling.reward_scale.fill_(statistics.reward_magnitude / 4)  # Walker2d's rewards are about 4.
 

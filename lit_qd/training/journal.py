@@ -25,10 +25,9 @@ class Journal(Callback):
         self.latest_training: dict[str, float] = {}
         self.latest_evaluation: dict[str, Any] = {}
         self.stride = 1
-        # Updates and seconds in this process, less the first update of each phase, which compiles, and evaluations.
+        # Updates and seconds in this process, less compilation and evaluations.
         self.timed_updates, self.timed_seconds = 0, 0.0
         self._mark: tuple[int, float] | None = None
-        self._phase: str | None = None
 
     @property
     def updates_per_second(self) -> float | None:
@@ -36,14 +35,9 @@ class Journal(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         assert isinstance(pl_module, Learner)
-        step = trainer.global_step
-        if step % self.interval == 0:
+        if trainer.global_step % self.interval == 0:
             self._log_training(trainer, pl_module)
-        if self._mark is None and pl_module.phase(step) == self._phase == pl_module.phase(step - 1):
-            self._mark = step, time.perf_counter()
-        elif pl_module.phase(step) != self._phase:
-            self._pause(trainer)
-            self._phase = pl_module.phase(step)
+        self._mark = self._mark or (trainer.global_step, self._clock(trainer))
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._pause(trainer)
@@ -57,12 +51,16 @@ class Journal(Callback):
         self._log_training(trainer, pl_module)
         self._pause(trainer)
 
+    def _clock(self, trainer: Trainer) -> float:
+        """Seconds, on a clock that stands still while updates are compiled."""
+        if trainer.strategy.root_device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - trainer.lightning_module.preparation_seconds  # type: ignore[operator]
+
     def _pause(self, trainer: Trainer) -> None:
         if self._mark:
-            if trainer.strategy.root_device.type == "cuda":
-                torch.cuda.synchronize()
             self.timed_updates += trainer.global_step - self._mark[0]
-            self.timed_seconds += time.perf_counter() - self._mark[1]
+            self.timed_seconds += self._clock(trainer) - self._mark[1]
         self._mark = None
 
     def _log_training(self, trainer: Trainer, learner: Learner) -> None:

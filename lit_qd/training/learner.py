@@ -1,5 +1,6 @@
 """The base of every learner. It holds all the Lightning hooks, so that an algorithm's file holds only the algorithm."""
 
+import time
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -31,7 +32,9 @@ class Learner(LightningModule):
     """
 
     online: ClassVar[bool] = False  # Whether it trains on `OnlineData`.
-    default_updates: ClassVar[int] = 1_000_000
+    default_updates = 1_000_000
+    default_batch_size: ClassVar[int] = 256
+    eager_phases: ClassVar[tuple[str, ...]] = ()  # Phases that are never compiled.
     population: Population
     profile: Profile
 
@@ -39,6 +42,7 @@ class Learner(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.compiles = False
+        self.preparation_seconds = 0.0  # Spent on compiling and capturing.
         self._steps: dict[str, tuple[Update, Step]] = {}
         self._totals: dict[str, tuple[Tensor, int]] = {}
         self._random_state: dict[str, Tensor] = {}
@@ -48,6 +52,9 @@ class Learner(LightningModule):
     def build(self, profile: Profile, scaling: Scaling) -> Policy:
         """Create the networks and optimisers, fill in `scaling` if the algorithm rescales, and return the policy."""
         raise NotImplementedError
+
+    def study(self, data: Any) -> None:
+        """Look at the whole of the data once, after `build` and before a checkpoint is loaded."""
 
     def update(self, batch: Transition, phase: str) -> Logs:
         """Learn from one scaled batch, in place. Each logged tensor is averaged over its elements and over updates.
@@ -138,8 +145,9 @@ class Learner(LightningModule):
         # The networks choose each layer's precision themselves.
         with torch.autocast(batch.obs.device.type, enabled=False):
             if phase not in self._steps:
-                update = self.as_update(phase)
-                self._steps[phase] = update, prepare(update, batch, self.compiles)
+                started, update = time.perf_counter(), self.as_update(phase)
+                self._steps[phase] = update, prepare(update, batch, self.compiles and phase not in self.eager_phases)
+                self.preparation_seconds += time.perf_counter() - started
             logs = self._steps[phase][1](batch)
         total, count = self._totals.get(phase, (0, 0))
         self._totals[phase] = total + logs, count + 1

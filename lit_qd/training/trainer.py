@@ -130,9 +130,11 @@ class Trainer(pl.Trainer):
         if model.online != isinstance(datamodule, OnlineData):
             raise InputError(f"{type(model).__name__} trains on {'OnlineData' if model.online else 'OfflineData'}.")
         resumed = None if ckpt_path is None else find_checkpoint(ckpt_path)
-        self.fit_loop.epoch_loop.max_steps = self.settings["max_steps"] or model.default_updates
         datamodule.setup("fit")
+        datamodule.serve(model.default_batch_size)
         model.bind(datamodule.profile)
+        model.study(datamodule)
+        self.fit_loop.epoch_loop.max_steps = self.settings["max_steps"] or model.default_updates
         path = self._choose_path(model)
         folder = self._open_folder(model, datamodule, resumed)
         with _exclusive(folder), _quiet_lightning():

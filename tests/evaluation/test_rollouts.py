@@ -11,7 +11,7 @@ from lit_qd.rollout import rollout, run_episodes
 from lit_qd.types import Episode, Spaces
 from tests.helpers import SLIDER
 
-PROFILE = Profile(Spaces(2, [-1.0], [1.0]), None, Statistics([0, 0], [1.999, 0.999], [0.999], 0, 1, 1, 5))
+PROFILE = Profile(Spaces(2, [-1.0], [1.0]), None, Statistics([0, 0], [1.999, 0.999], [0.999], 0, 1, 1, 1, 5))
 
 
 def agents_at(positions, noise, reward=1.0):

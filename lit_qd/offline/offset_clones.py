@@ -1,0 +1,83 @@
+"""Offset clones: the cheap way to a population, and the control that every other one has to beat.
+
+One policy N(μ(s), σ(s)) is cloned from the data. Agent m acts tanh(μ + σ·z_m), with fixed, evenly spread z_m.
+"""
+
+import torch
+from torch import Tensor
+
+from lit_qd.data.offline import OfflineData
+from lit_qd.data.profile import Profile
+from lit_qd.errors import require_positive, require_range
+from lit_qd.functional.distributions import cloning_loss
+from lit_qd.networks.policies import FixedOffsetPolicy
+from lit_qd.networks.scaling import Scaling
+from lit_qd.training.learner import Learner
+from lit_qd.training.optim import Adam
+from lit_qd.types import Logs, Transition
+
+
+def spread_evenly(count: int, size: int) -> Tensor:
+    """[count, size] points around zero with a root mean square of 1, in a random orientation.
+
+    They repel each other like charges in a bowl, which gives a regular simplex where there is room for one.
+    """
+    points = torch.randn(count, size, dtype=torch.float64)
+    for _ in range(500):
+        gaps = points[:, None] - points
+        points = points + 0.1 * ((gaps / (gaps.square().sum(-1, keepdim=True) + 1e-2)).mean(1) - 0.5 * points)
+    points = points - points.mean(0)
+    return (points / points.square().mean().sqrt().clamp_min(1e-12)).float()
+
+
+def supervised_updates(data: OfflineData, most: int) -> int:
+    """As many updates as make 60 passes over the data, since more would fit its noise. At least 500."""
+    return min(most, max(500, 60 * len(data.dataset) // data.batch_size))
+
+
+class OffsetClones(Learner):
+    """One cloned policy, shifted by a fixed amount for each agent."""
+
+    default_batch_size = 1024
+
+    def __init__(
+        self,
+        num_agents: int = 5,
+        hidden_size: int = 256,
+        offset: float = 0.5,
+        learning_rate: float = 3e-3,
+        cloning_updates: int | None = None,
+    ) -> None:
+        """
+        Args:
+            num_agents: M, the size of the population.
+            hidden_size: Width of the clone's two hidden layers.
+            offset: The root mean square of the offsets, in units of the clone's standard deviation.
+            learning_rate: At its peak.
+            cloning_updates: The length of the learning rate's schedule, and of the run. By default it follows the
+                size of the data, up to 20 000.
+        """
+        super().__init__()
+        require_range(1, num_agents=num_agents, hidden_size=hidden_size)
+        require_range(1, cloning_updates=1 if cloning_updates is None else cloning_updates)
+        require_range(0, offset=offset)
+        require_positive(learning_rate=learning_rate)
+        self.num_agents, self.hidden_size, self.offset = num_agents, hidden_size, offset
+        self.learning_rate, self.cloning_updates = learning_rate, cloning_updates
+
+    def build(self, profile: Profile, scaling: Scaling) -> FixedOffsetPolicy:
+        assert profile.statistics is not None
+        scaling.standardize(profile.statistics.obs_mean, profile.statistics.obs_std)
+        spaces = profile.spaces
+        policy = FixedOffsetPolicy(self.num_agents, spaces.obs_size, spaces.action_size, self.hidden_size)
+        policy.offsets.copy_(self.offset * spread_evenly(self.num_agents, spaces.action_size)[:, None])
+        self.optimizer = Adam(policy.clone, self.learning_rate)
+        return policy
+
+    def study(self, data: OfflineData) -> None:
+        self.default_updates = self.optimizer.planned_steps = self.cloning_updates or supervised_updates(data, 20_000)
+
+    def update(self, batch: Transition, phase: str) -> Logs:
+        loss = cloning_loss(self.population.policy.clone(batch.obs), batch.action)
+        self.optimizer.descend(loss)
+        return {"loss/cloning": loss}
