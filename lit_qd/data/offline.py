@@ -59,18 +59,19 @@ class OfflineData(DataModule):
         super().serve(default_batch_size)
         self._cumulative = None
 
-    def favour(self, weights: Tensor) -> None:
-        """Draw rows in proportion to `weights` [T] instead of uniformly."""
-        self._cumulative = (weights.double() / weights.sum()).cumsum(0)[:-1]
+    def favour(self, weights: Tensor, count: int) -> None:
+        """Draw the first `count` rows of each batch in proportion to `weights` [T]. The rest stay uniform."""
+        self._cumulative, self._favoured = (weights.double() / weights.sum()).cumsum(0)[:-1], count
 
-    def draw_rows(self, count: int, generator: torch.Generator | None = None) -> Tensor:
-        if self._cumulative is None:
-            return torch.randint(len(self.dataset), (count,), generator=generator, device=self._table.obs.device)
+    def favoured_rows(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        assert self._cumulative is not None
         shares = torch.rand(count, generator=generator, dtype=torch.float64, device=self._cumulative.device)
         return torch.searchsorted(self._cumulative, shares, right=True)
 
     def next_batch(self) -> Transition:
-        rows = self.draw_rows(self.batch_size)
+        rows = torch.randint(len(self.dataset), (self.batch_size,), device=self._table.obs.device)
+        if self._cumulative is not None:
+            rows[: self._favoured] = self.favoured_rows(self._favoured)
         return Transition(*(field.index_select(0, rows) for field in self._table))
 
     def probe(self) -> Transition:

@@ -16,6 +16,8 @@ from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Transition
 
+SHORTEST_PLAN = 1000  # A run of fewer updates is a trial run: it stops part of the way through this plan.
+
 
 def spread_evenly(count: int, size: int) -> Tensor:
     """[count, size] points around zero with a root mean square of 1, in a random orientation.
@@ -30,9 +32,9 @@ def spread_evenly(count: int, size: int) -> Tensor:
     return (points / points.square().mean().sqrt().clamp_min(1e-12)).float()
 
 
-def supervised_updates(data: OfflineData, most: int) -> int:
-    """As many updates as make 60 passes over the data, since more would fit its noise. At least 500."""
-    return min(most, max(500, 60 * len(data.dataset) // data.batch_size))
+def supervised_updates(data: OfflineData) -> int:
+    """Enough updates for 60 passes over the data, since more would fit its noise. From 1000 to 18 000."""
+    return min(18_000, max(SHORTEST_PLAN, 60 * len(data.dataset) // data.batch_size))
 
 
 class OffsetClones(Learner):
@@ -46,7 +48,6 @@ class OffsetClones(Learner):
         hidden_size: int = 256,
         offset: float = 0.5,
         learning_rate: float = 3e-3,
-        cloning_updates: int | None = None,
     ) -> None:
         """
         Args:
@@ -54,16 +55,13 @@ class OffsetClones(Learner):
             hidden_size: Width of the clone's two hidden layers.
             offset: The root mean square of the offsets, in units of the clone's standard deviation.
             learning_rate: At its peak.
-            cloning_updates: The length of the learning rate's schedule, and of the run. By default it follows the
-                size of the data, up to 20 000.
         """
         super().__init__()
         require_range(1, num_agents=num_agents, hidden_size=hidden_size)
-        require_range(1, cloning_updates=1 if cloning_updates is None else cloning_updates)
         require_range(0, offset=offset)
         require_positive(learning_rate=learning_rate)
         self.num_agents, self.hidden_size, self.offset = num_agents, hidden_size, offset
-        self.learning_rate, self.cloning_updates = learning_rate, cloning_updates
+        self.learning_rate = learning_rate
 
     def build(self, profile: Profile, scaling: Scaling) -> FixedOffsetPolicy:
         assert profile.statistics is not None
@@ -74,8 +72,9 @@ class OffsetClones(Learner):
         self.optimizer = Adam(policy.clone, self.learning_rate)
         return policy
 
-    def study(self, data: OfflineData) -> None:
-        self.default_updates = self.optimizer.planned_steps = self.cloning_updates or supervised_updates(data, 20_000)
+    def study(self, data: OfflineData, max_steps: int | None) -> None:
+        self.default_updates = supervised_updates(data)
+        self.optimizer.planned_steps = max(max_steps or self.default_updates, SHORTEST_PLAN)
 
     def update(self, batch: Transition, phase: str) -> Logs:
         loss = cloning_loss(self.population.policy.clone(batch.obs), batch.action)

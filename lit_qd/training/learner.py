@@ -53,8 +53,8 @@ class Learner(LightningModule):
         """Create the networks and optimisers, fill in `scaling` if the algorithm rescales, and return the policy."""
         raise NotImplementedError
 
-    def study(self, data: Any) -> None:
-        """Look at the whole of the data once, after `build` and before a checkpoint is loaded."""
+    def study(self, data: Any, max_steps: int | None) -> None:
+        """Look at the whole of the data and plan the run, after `build` and before a checkpoint is loaded."""
 
     def update(self, batch: Transition, phase: str) -> Logs:
         """Learn from one scaled batch, in place. Each logged tensor is averaged over its elements and over updates.

@@ -133,7 +133,7 @@ class Trainer(pl.Trainer):
         datamodule.setup("fit")
         datamodule.serve(model.default_batch_size)
         model.bind(datamodule.profile)
-        model.study(datamodule)
+        model.study(datamodule, self.settings["max_steps"])
         self.fit_loop.epoch_loop.max_steps = self.settings["max_steps"] or model.default_updates
         path = self._choose_path(model)
         folder = self._open_folder(model, datamodule, resumed)
