@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/.installed
-	$(BIN)/lit-qd fit --config configs/walker_me.yaml --trainer.max_steps=1000
+	$(BIN)/lit-qd fit --config configs/quickstart.yaml
 
 test: .venv/.installed
 	$(BIN)/pytest -q

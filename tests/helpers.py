@@ -103,6 +103,8 @@ def write_hdf5(path, **arrays):
 
 TINY = {
     "UB": {"num_agents": 3, "num_critics": 2, "hidden_size": 16},
+    "AnchoredUB": {"num_agents": 3, "hidden_size": 16, "horizon": 5, "imagined_episodes": 6, "model_updates": 30},
+    "OffsetClones": {"num_agents": 3, "hidden_size": 16},
     "EDAC": {"num_critics": 2, "hidden_size": 16},
     "SAC": {"hidden_size": 16, "record_steps": 0},
 }

@@ -33,7 +33,7 @@ def test_steps_count_updates_everywhere(name, fit, monkeypatch):
     events = EventAccumulator(str(run)).Reload()
     assert len(calls) == json.loads((run / "results.json").read_text())["updates"] == 100
     assert torch.load(run / "checkpoints/last.ckpt", weights_only=True)["global_step"] == 100
-    losses = [tag for tag in events.Tags()["scalars"] if tag.startswith("loss/")]
+    losses = [tag for tag in events.Tags()["scalars"] if tag.startswith(("loss/", "policy/"))]
     assert {event.step for tag in losses for event in events.Scalars(tag)} == {30, 60, 90, 100}
     assert [event.step for event in events.Scalars("eval/mean_return")] == [40, 80, 100]
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lit_qd.networks.policies import OffsetPolicy
 from lit_qd.networks.world import MEMBERS, WorldModel
 
-MODEL_NOISE = 0.12  # On each change of state in a drill, in standard deviations of the logged changes.
+MODEL_NOISE = 0.2  # On each change of state in a drill, in standard deviations of the logged changes.
 DRILL_NOISE, TRIAL_NOISE = 1.2, 0.4  # On actions, in standard deviations of the clone.
 FIRST_SHARE = 0.4  # Of the drills, those that begin in a first state.
 

@@ -8,7 +8,7 @@ inside that model, and its offsets z_m follow the gradient, through the model, o
 
 U is the paper's uniqueness, log p_m − log mean_k p_k. Here p_m is a Gaussian around the agent's mean *state*, where
 the paper uses its action distribution: different actions are cheap, and often lead to the same gait. An agent that
-fails in the model has its λ turned down until it stops failing. No simulator is stepped.
+fails in the model has its Gaussian narrowed, so that it settles for less distance. No simulator is stepped.
 """
 
 import torch
@@ -32,13 +32,13 @@ from lit_qd.training.optim import Adam, clip_each
 from lit_qd.types import Logs, Transition
 
 # States and rewards are in standard deviations of the data, which is why one set of numbers serves any task.
-BANDWIDTH = 0.5  # Of the Gaussian around an agent's mean state. Uniqueness saturates a few bandwidths apart.
+BANDWIDTH = 0.53  # Of the Gaussian around an agent's mean state. Uniqueness saturates a few bandwidths apart.
 BLUR = 0.3  # The noise that the denoiser learns to find.
 LOST = 40.0  # An imagined episode fails when its state is this many times stranger than a logged one.
 GAMMA = 0.99
 OPENING = 0.3  # The share of an episode that is its opening.
-OPENING_WEIGHT = 0.2  # What uniqueness counts for at an episode's start.
-FAILURE_RATE = 0.1  # The share of its trials in which an agent may fail, at λ = 1.
+OPENING_WEIGHT = 0.25  # What uniqueness counts for at an episode's start.
+FAILURE_RATE = 0.3  # The share of its trials in which an agent may fail, at λ = 1.
 AGENT_UPDATES = 1600
 STARTS = 20_000  # Logged states from which imagined episodes begin.
 
@@ -49,17 +49,17 @@ class AnchoredUB(Learner):
     default_batch_size = 1024
     eager_phases = ("agents",)  # Unrolled over the horizon, its graph would take minutes to compile.
     mean_states: Tensor  # [M, O]
-    caution: Tensor  # [M]; an agent's λ is divided by its exponential.
+    caution: Tensor  # [M]; an agent's bandwidth is divided by its exponential.
 
     def __init__(
         self,
         num_agents: int = 5,
         uniqueness_weight: float = 1.0,
         hidden_size: int = 256,
-        reward_weight: float = 0.4,
-        value_weight: float = 0.02,
-        anchor_weight: float = 0.06,
-        support_weight: float = 0.175,
+        reward_weight: float = 0.35,
+        value_weight: float = 0.013,
+        anchor_weight: float = 0.045,
+        support_weight: float = 0.09,
         horizon: int = 32,
         imagined_episodes: int = 48,
         learning_rate: float = 3e-3,
@@ -209,11 +209,11 @@ class AnchoredUB(Learner):
         excess = (1 - _quantile(usual, 0.5) / usual.mean() / strangeness.clamp_min(1e-6)).relu()
         straying = (going * excess * (away * dream.obs).sum(-1)).mean((1, 2))
 
-        loss = -self.uniqueness_weight * (-self.caution).exp() * bonus
+        loss = -self.uniqueness_weight * (-self.caution).exp() * bonus  # So that a narrower U pushes no harder.
         loss = loss + self.reward_weight * reward_gap + self.value_weight * value_gap
         loss = loss + self.anchor_weight * divergence + self.support_weight * straying
         # Gradients through many steps of contact have heavy tails.
-        self.agent_optimizer.step(clip_each(self.agent_optimizer.gradients(loss.sum()), 0.1))
+        self.agent_optimizer.step(clip_each(self.agent_optimizer.gradients(loss.sum()), 0.07))
 
         # An ending that the data values, such as reaching a goal, is no failure.
         succeeded = (dream.terminated & (strangeness < LOST).cumprod(1).bool()).any(1) & (value[:, 0] > 0)
@@ -236,15 +236,18 @@ class AnchoredUB(Learner):
         latest = torch.where(total > 0, (weight * obs).sum((1, 2)) / total.clamp_min(1e-6), self.mean_states)
         # One update's mean is noisy. So the value is a running mean, and only the gradient is this update's.
         self.mean_states.lerp_(latest.detach(), 0.05)
-        means = (self.mean_states + latest - latest.detach())[:, None].expand(-1, 256, -1) / BANDWIDTH
+        own = self.mean_states + latest - latest.detach()
+        # U is sampled at every agent's bandwidth, and each agent keeps the value at its own.
+        bandwidth = BANDWIDTH * (-self.caution).exp()
+        means = (own[:, None] / bandwidth[:, None]).repeat_interleave(128, 1)  # [M, M·128, O]
         visits = Gaussian(means, torch.zeros_like(means))
-        return uniqueness(visits, visits.sample()).mean(-1)
+        return uniqueness(visits, visits.sample()).unflatten(1, (self.num_agents, -1)).mean(-1).diagonal()
 
     def adjust_caution(self, failed: Tensor) -> Tensor:
         """Raise the caution of agents that fail too often, lower the others', and return failures per trial, [M]."""
         imagination = self.imagination
         failures = failed[:, : imagination.trials].float().mean(-1) * max(1, imagination.length / self.horizon)
-        self.caution.add_(0.02 * (failures - FAILURE_RATE * self.uniqueness_weight)).clamp_(0, 3)
+        self.caution.add_(0.008 * (failures - FAILURE_RATE * self.uniqueness_weight)).clamp_(0, 1.5)
         return failures
 
 
