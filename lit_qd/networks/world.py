@@ -24,7 +24,7 @@ class WorldModel(nn.Module):
     def __init__(self, obs_size: int, action_size: int, hidden_size: int) -> None:
         super().__init__()
         self.dynamics = StackedMLP(
-            MEMBERS, obs_size + action_size, obs_size + 2, hidden_size // 2, 4, 1e-3, smooth=True
+            MEMBERS, obs_size + action_size, obs_size + 2, hidden_size * 5 // 8, 4, 1e-3, smooth=True
         )
         self.denoiser = StackedMLP(1, obs_size, obs_size, hidden_size, 2, 1e-3, smooth=True)
         self.outlook = StackedMLP(1, obs_size, 1, hidden_size // 2, 2, 1e-3, smooth=True)

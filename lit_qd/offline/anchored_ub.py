@@ -8,7 +8,8 @@ inside that model, and its offsets z_m follow the gradient, through the model, o
 
 U is the paper's uniqueness, log p_m − log mean_k p_k. Here p_m is a Gaussian around the agent's mean *state*, where
 the paper uses its action distribution: different actions are cheap, and often lead to the same gait. An agent that
-fails in the model has its Gaussian narrowed, so that it settles for less distance. No simulator is stepped.
+fails or earns too little in the model has its Gaussian narrowed, so that it settles for less distance. No simulator
+is stepped.
 """
 
 import torch
@@ -38,7 +39,9 @@ LOST = 40.0  # An imagined episode fails when its state is this many times stran
 GAMMA = 0.99
 OPENING = 0.3  # The share of an episode that is its opening.
 OPENING_WEIGHT = 0.25  # What uniqueness counts for at an episode's start.
-FAILURE_RATE = 0.3  # The share of its trials in which an agent may fail, at λ = 1.
+# At λ = 1, the share of its trials that an agent may fail, and of the reward that it may give up. The model fails
+# more often than the world does.
+FAILURE_RATE, SHORTFALL = 0.18, 0.06
 AGENT_UPDATES = 1600
 STARTS = 20_000  # Logged states from which imagined episodes begin.
 
@@ -49,6 +52,7 @@ class AnchoredUB(Learner):
     default_batch_size = 1024
     eager_phases = ("agents",)  # Unrolled over the horizon, its graph would take minutes to compile.
     mean_states: Tensor  # [M, O]
+    trial_record: Tensor  # [2, M], running means of failures per trial and of the share of reward given up.
     caution: Tensor  # [M]; an agent's bandwidth is divided by its exponential.
 
     def __init__(
@@ -113,6 +117,7 @@ class AnchoredUB(Learner):
         self.model_optimizer = Adam(nn.ModuleList([policy.clone, self.world]), self.learning_rate)
         self.agent_optimizer = Adam(policy.offsets, self.learning_rate * 2 / 3)
         self.register_buffer("mean_states", 0.05 * torch.randn(self.num_agents, sizes[0]))
+        self.register_buffer("trial_record", torch.zeros(2, self.num_agents))
         self.register_buffer("caution", torch.zeros(self.num_agents))
         return policy
 
@@ -147,6 +152,8 @@ class AnchoredUB(Learner):
             change_scale=(logged.next_obs - logged.obs).std(0).clamp_min(1e-3),
         )
         self.reward_mean = logged.reward.mean().item()
+        usual = ((quality * dataset.episode_returns).sum() / quality.sum() / length / scaling.reward_scale).item()
+        self.usual_reward, self.reward_size = usual - self.reward_mean, max(abs(usual), 0.25)
         self.imagination = Imagination(
             self.num_agents, self.imagined_episodes, self.horizon, ground, length, int(lengths.max())
         )
@@ -217,7 +224,7 @@ class AnchoredUB(Learner):
 
         # An ending that the data values, such as reaching a goal, is no failure.
         succeeded = (dream.terminated & (strangeness < LOST).cumprod(1).bool()).any(1) & (value[:, 0] > 0)
-        failures = self.adjust_caution((going[:, -1] == 0) & ~succeeded)
+        self.adjust_caution((going[:, -1] == 0) & ~succeeded, dream.reward.detach(), going)
         self.imagination.advance(dream, going[:, -1] > 0)
         return {
             "policy/uniqueness": bonus,
@@ -226,7 +233,8 @@ class AnchoredUB(Learner):
             "imagined/reward_gap": reward_gap,
             "imagined/value_gap": value_gap,
             "imagined/strangeness": strangeness.clamp_max(LOST),
-            "imagined/failures": failures,
+            "imagined/failures": self.trial_record[0],
+            "imagined/shortfall": self.trial_record[1],
         }
 
     def state_uniqueness(self, obs: Tensor, weight: Tensor) -> Tensor:
@@ -243,12 +251,20 @@ class AnchoredUB(Learner):
         visits = Gaussian(means, torch.zeros_like(means))
         return uniqueness(visits, visits.sample()).unflatten(1, (self.num_agents, -1)).mean(-1).diagonal()
 
-    def adjust_caution(self, failed: Tensor) -> Tensor:
-        """Raise the caution of agents that fail too often, lower the others', and return failures per trial, [M]."""
-        imagination = self.imagination
-        failures = failed[:, : imagination.trials].float().mean(-1) * max(1, imagination.length / self.horizon)
-        self.caution.add_(0.008 * (failures - FAILURE_RATE * self.uniqueness_weight)).clamp_(0, 1.5)
-        return failures
+    def adjust_caution(self, failed: Tensor, reward: Tensor, going: Tensor) -> None:
+        """Raise the caution of agents whose trials fail too often or earn too little, and lower the others'.
+
+        Args:
+            failed: [M, P], the episodes that have just failed.
+            reward: [M, H, P], centred.
+            going: [M, H, P], the steps that count.
+        """
+        trials, length = self.imagination.trials, self.imagination.length
+        failures = failed[:, :trials].float().mean(-1) * max(1, length / self.horizon)
+        shortfall = (going * (self.usual_reward - reward))[..., :trials].mean((1, 2)) / self.reward_size
+        self.trial_record.lerp_(torch.stack([failures, shortfall]), 0.03)
+        strain = torch.maximum(self.trial_record[0] / FAILURE_RATE, self.trial_record[1] / SHORTFALL)
+        self.caution.add_(0.002 * (strain - self.uniqueness_weight).clamp_max(4)).clamp_(0, 2)
 
 
 def _quantile(values: Tensor, share: float) -> Tensor:
