@@ -36,6 +36,10 @@ class Profile:
     references: References | None = None
     sources: list[dict[str, Any]] = field(default_factory=list)
 
+    def has_data(self, sources: list[dict[str, Any]]) -> bool:
+        """Whether `sources` hold the very same transitions, under whatever names."""
+        return [source["sha256"] for source in sources] == [source["sha256"] for source in self.sources]
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`."""

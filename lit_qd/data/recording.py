@@ -4,14 +4,16 @@ import itertools
 import math
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import minari
 import numpy as np
 import torch
-from joblib import Parallel, delayed
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from joblib import Parallel, cpu_count, delayed
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from tqdm import tqdm
@@ -27,6 +29,7 @@ from lit_qd.types import Episode
 FORMAT_VERSION = 1  # Of the `lit_qd` entry in a dataset's metadata.
 EPISODES_PER_JOB = 32
 PARALLEL_STEPS = 100_000  # Below this, starting worker processes costs more than they save.
+MOST_WORKERS = 16  # Each one imports torch.
 FIRST_SEED = 1_000_000  # Far from the reset seeds of evaluation.
 
 
@@ -87,15 +90,19 @@ def _play(population: Population, recording: Recording, steps: int, seed: int, s
     """The episodes depend on the seed and not on the number of cores, since each job has its own reset seeds."""
     agents, task = population.num_agents, recording.task
     seeds = itertools.count(FIRST_SEED * (1 + seed))
-    parallel = Parallel(-1 if steps >= PARALLEL_STEPS else 1, return_as="generator")
+    workers = min(cpu_count(), MOST_WORKERS) if steps >= PARALLEL_STEPS else 1
+    parallel = Parallel(workers, return_as="generator", idle_worker_timeout=10)
     length = float(task.inspect()[1])  # Of an episode: the time limit, until some have been played.
+    spec = gym.registry.get(task.name)
+    if spec and isinstance(spec.entry_point, str):
+        spec = replace(spec, entry_point=load_env_creator(spec.entry_point))
     taken = played = 0
     with tqdm(total=steps, desc=f"Recording {recording.id}", unit=" steps", unit_scale=True, mininterval=1) as bar:
         while taken < steps:
             rounds = math.ceil((steps - taken) / length / agents)
             jobs = np.array_split([next(seeds) for _ in range(rounds)], math.ceil(rounds * agents / EPISODES_PER_JOB))
             jobs = [job.tolist() for job in jobs if len(job)]
-            for episodes in parallel(delayed(_job)(population, task, job, sample) for job in jobs):
+            for episodes in parallel(delayed(_job)(population, task, spec, job, sample) for job in jobs):
                 for turn in zip(*episodes):
                     if taken < steps:
                         yield from turn
@@ -105,6 +112,10 @@ def _play(population: Population, recording: Recording, steps: int, seed: int, s
             length = taken / played
 
 
-def _job(population: Population, task: Task, seeds: list[int], sample: bool) -> list[list[Episode]]:
+def _job(
+    population: Population, task: Task, spec: EnvSpec | None, seeds: list[int], sample: bool
+) -> list[list[Episode]]:
+    if spec and task.id == task.name:  # A worker does not know the environments that the user's script registered.
+        gym.registry.setdefault(spec.id, spec)
     with torch.inference_mode():
         return rollout(population, task, seeds, sample)

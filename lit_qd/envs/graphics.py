@@ -6,8 +6,10 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import gymnasium as gym
+import mujoco
 
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
@@ -45,10 +47,21 @@ def camera(task: Task, size: int) -> Iterator[gym.Env]:
         os.environ["MUJOCO_GL"] = backend
     with task.make(render_mode="rgb_array", **({"width": size, "height": size} if uses_mujoco else {})) as env:
         if uses_mujoco:
-            # Shadows, reflections and multisampling make software rendering ten times slower.
-            model = env.unwrapped.model  # type: ignore[attr-defined]
-            model.light_castshadow[:], model.mat_reflectance[:], model.vis.quality.offsamples = 0, 0, 0
+            _simplify(env.unwrapped)
         try:
             yield env
         except gym.error.DependencyNotInstalled as error:
             raise InputError(f"Cannot draw {task.id}: {error}") from error
+
+
+def _simplify(env: Any) -> None:
+    """Make a MuJoCo scene quick to draw, and its body easy to see in a small picture."""
+    model = env.model
+    # Shadows, reflections and multisampling make software rendering ten times slower.
+    model.light_castshadow[:], model.mat_reflectance[:], model.vis.quality.offsamples = 0, 0, 0
+    if (track := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")) >= 0:
+        env.mujoco_renderer.camera_id = track  # The default camera stands still while the body runs out of sight.
+        model.cam_fovy[track] *= 0.88
+    if (floor := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXTURE, "texplane")) >= 0:
+        start, size = model.tex_adr[floor], model.tex_width[floor] * model.tex_height[floor] * model.tex_nchannel[floor]
+        model.tex_data[start : start + size] = 210 + model.tex_data[start : start + size] // 7

@@ -161,6 +161,9 @@ class AnchoredUB(Learner):
     def phase(self, updates: int) -> str:
         return "model" if updates < self.model_steps else "agents"
 
+    def work(self, updates: int) -> float:
+        return updates + 8 * max(0, updates - self.model_steps)  # An update of the agents costs about nine others.
+
     def update(self, batch: Transition, phase: str) -> Logs:
         batch = batch._replace(reward=batch.reward - self.reward_mean)
         good = Transition(*(field[: self.favoured] for field in batch))

@@ -65,7 +65,9 @@ class SAC(EDAC):
         expert, low = self.records[-1], random_return(task)
         goal = low + self.medium_share * (expert["return"] - low)
         medium = next((record for record in self.records if record["return"] >= goal), expert)
-        references = References(low, expert["return"], "this SAC run") if expert["return"] > low else None
+        references = (
+            References(low, expert["return"], "the SAC run that made the data") if expert["return"] > low else None
+        )
         profile = replace(self.profile, references=references)
 
         paths = {name: folder.path / "datasets" / f"{name}-v0" for name in ("medium", "expert", "medium-replay")}

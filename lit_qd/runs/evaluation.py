@@ -58,5 +58,4 @@ def _logged_rows(run: Run, profile: Profile) -> Transition | None:
         dataset = load_dataset(sources, profile.task.id if profile.task else None, fetch=False)
     except InputError:
         return None
-    same = [source["sha256"] for source in dataset.sources] == [source["sha256"] for source in profile.sources]
-    return probe_rows(dataset) if same else None
+    return probe_rows(dataset) if profile.has_data(dataset.sources) else None

@@ -9,7 +9,7 @@ from PIL import Image
 
 def gif(frames: list[Image.Image], fps: float) -> bytes:
     """One palette serves all frames, which is faster and does not flicker."""
-    palette = frames[len(frames) // 2].quantize(128)
+    palette = frames[len(frames) // 2].quantize(128, Image.Quantize.FASTOCTREE).convert("RGB").quantize(128)
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     buffer = io.BytesIO()
     first.save(buffer, "GIF", save_all=True, append_images=rest, duration=round(1000 / fps), loop=0)

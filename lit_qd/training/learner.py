@@ -67,6 +67,10 @@ class Learner(LightningModule):
         """Which kind of update follows the first `updates`. Each kind is traced separately."""
         return "main"
 
+    def work(self, updates: int) -> float:
+        """The cost of the first `updates`, in any unit, for estimating the time left."""
+        return updates
+
     def value_range(self, logs: dict[str, float]) -> tuple[float, float] | None:
         """The range that rewards and bonuses allow for the logged `q/mean`, if the algorithm knows one."""
         return None

@@ -1,35 +1,47 @@
 """Showing how far a run has come."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
-_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{rate_noinv_fmt}, {remaining} left{postfix}]"
+from lit_qd.training.learner import Learner
+
+_FORMAT = "{done:4.0%} {n_fmt}/{total_fmt} [{rate_noinv_fmt}, {left} left{postfix}]"
+
+
+class _Bar(tqdm):
+    """Measures progress in work rather than in updates, since some kinds of update take longer than others."""
+
+    def __init__(self, work: Callable[[int], float], first: int, total: int) -> None:
+        self.work = work
+        interval = 0.2 if sys.stderr.isatty() else 10
+        super().__init__(
+            total=total, initial=first, unit=" updates", bar_format=_FORMAT, mininterval=interval, miniters=1
+        )
+
+    @property
+    def format_dict(self) -> Any:
+        values = super().format_dict
+        before, now, whole = (self.work(values[key]) for key in ("initial", "n", "total"))  # type: ignore[literal-required]
+        left = self.format_interval(values["elapsed"] * (whole - now) / (now - before)) if now > before else "?"
+        return {**values, "done": now / whole, "left": left}
 
 
 class Progress(ProgressBar):
-    """One bar with updates per second, time left and the latest returns. In a log file it redraws rarely."""
+    """One line with updates per second, time left and the latest returns. In a log file it redraws rarely."""
 
-    bar: tqdm | None = None
+    bar: _Bar | None = None
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        if self.bar is not None:
+        assert isinstance(pl_module, Learner)
+        if self.bar is None:  # Started after the first update, so that compilation does not count towards the rate.
+            self.bar = _Bar(pl_module.work, trainer.global_step, trainer.max_steps)
+        else:
             self.bar.update()
-            return
-        # Started after the first update, so that compilation does not count towards the rate.
-        interval = 0.2 if sys.stderr.isatty() else 10
-        self.bar = tqdm(
-            total=trainer.max_steps,
-            initial=trainer.global_step,
-            unit=" updates",
-            bar_format=_FORMAT,
-            mininterval=interval,
-            maxinterval=3 * interval,
-            dynamic_ncols=True,
-        )
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         metrics = trainer.callback_metrics

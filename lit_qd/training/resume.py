@@ -1,11 +1,11 @@
 """Deciding whether, and where, a checkpoint can be continued."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from lit_qd.data.profile import Profile
 from lit_qd.errors import InputError
+from lit_qd.networks.population import Population
 from lit_qd.training.folder import RunFolder
 from lit_qd.training.learner import Learner
 
@@ -17,15 +17,20 @@ def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return checkpoint["config"]
 
 
+def restore_scaling(checkpoint: dict[str, Any], learner: Learner) -> None:
+    """Make the learner study its data in the units that the checkpoint's weights were trained in."""
+    if (spaces := Profile.from_dict(checkpoint["profile"]).spaces) != learner.profile.spaces:
+        raise InputError(
+            f"The checkpoint has {spaces}, but the data has {learner.profile.spaces}; resume with the run's own data."
+        )
+    learner.population.scaling.load_state_dict(Population.from_state(checkpoint["population"]).scaling.state_dict())
+
+
 def require_compatible(checkpoint: dict[str, Any], config: dict[str, Any], learner: Learner) -> None:
     """Refuse to load weights into networks of another shape, or to resume past the end."""
     before, now = stored_config(checkpoint)["model"], config["model"]
     if before["class_path"] != now["class_path"]:
         raise InputError(f"The checkpoint holds {before['class_path']}, not {now['class_path']}; resume with the same.")
-    if (spaces := Profile.from_dict(checkpoint["profile"]).spaces) != learner.profile.spaces:
-        raise InputError(
-            f"The checkpoint has {spaces}, but the data has {learner.profile.spaces}; resume with the run's own data."
-        )
     if _shapes(checkpoint["state_dict"]) != _shapes(learner.state_dict()):
         changed = [f"{key}={value}" for key, value in before["init_args"].items() if now["init_args"].get(key) != value]
         raise InputError(f"The checkpoint's networks have other sizes; resume with {', '.join(changed)}.")
@@ -36,15 +41,18 @@ def require_compatible(checkpoint: dict[str, Any], config: dict[str, Any], learn
         )
 
 
-def continues_in_place(path: Path, checkpoint: dict[str, Any], config: dict[str, Any], root: Path) -> bool:
+def continues_in_place(
+    path: Path, checkpoint: dict[str, Any], config: dict[str, Any], profile: Profile, root: Path
+) -> bool:
     """Whether this is the same run going on. Otherwise it gets a new folder, and the old one stays as it is."""
     folder, before = RunFolder.around(path), checkpoint["config"]
-    finished = folder.results.exists() and json.loads(folder.results.read_bytes()).get("status") == "finished"
+    extended = before["trainer"]["max_steps"] == checkpoint["global_step"] < config["trainer"]["max_steps"]
     return (
         folder.checkpoint == path.absolute()
         and folder.path.parent.resolve() == root.resolve()
         and all(before[section] == config[section] for section in ("model", "data"))
-        and not (finished and config["trainer"]["max_steps"] > checkpoint["global_step"])
+        and profile.has_data(checkpoint["profile"]["sources"])
+        and not extended
     )
 
 

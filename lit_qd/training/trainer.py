@@ -28,7 +28,7 @@ from lit_qd.training.folder import RunFolder, find_checkpoint
 from lit_qd.training.journal import Journal
 from lit_qd.training.learner import Learner
 from lit_qd.training.progress import Progress
-from lit_qd.training.resume import continues_in_place, require_compatible
+from lit_qd.training.resume import continues_in_place, require_compatible, restore_scaling
 from lit_qd.training.saving import Saver
 from lit_qd.training.settings import class_path, settings
 
@@ -133,10 +133,14 @@ class Trainer(pl.Trainer):
         datamodule.setup("fit")
         datamodule.serve(model.default_batch_size)
         model.bind(datamodule.profile)
+        checkpoint = read_checkpoint(resumed) if resumed else None
+        if checkpoint:
+            restore_scaling(checkpoint, model)
         model.study(datamodule, self.settings["max_steps"])
         self.fit_loop.epoch_loop.max_steps = self.settings["max_steps"] or model.default_updates
         path = self._choose_path(model)
-        folder = self._open_folder(model, datamodule, resumed)
+        folder = self._open_folder(model, datamodule, resumed, checkpoint)
+        del checkpoint  # Lightning reads its own copy.
         with _exclusive(folder), _quiet_lightning():
             self._write_config(folder)
             if self.wants_tensorboard:
@@ -180,7 +184,9 @@ class Trainer(pl.Trainer):
         path = "compiled" if model.compiles else "eager" if wanted is False else f"eager ({obstacle})"
         return f"{path}, replayed as a CUDA graph" if device.type == "cuda" else path
 
-    def _open_folder(self, model: Learner, data: DataModule, resumed: Path | None) -> RunFolder:
+    def _open_folder(
+        self, model: Learner, data: DataModule, resumed: Path | None, checkpoint: dict[str, Any] | None
+    ) -> RunFolder:
         seed = os.environ.get("PL_GLOBAL_SEED")  # Where `seed_everything` leaves it.
         config = self.journal.config = {
             "seed_everything": False if seed is None else int(seed),
@@ -189,10 +195,9 @@ class Trainer(pl.Trainer):
             "trainer": self.settings | {"max_steps": self.max_steps},
         }
         root, folder = Path(self.default_root_dir), None
-        if resumed:
-            checkpoint = read_checkpoint(resumed)
+        if resumed and checkpoint:
             require_compatible(checkpoint, config, model)
-            if continues_in_place(resumed, checkpoint, config, root):
+            if continues_in_place(resumed, checkpoint, config, data.profile, root):
                 folder = RunFolder.around(resumed)
         folder = folder or RunFolder.create(root, type(model).__name__)
         self.run_dir, self.saver.path = folder.path, folder.checkpoint
@@ -208,10 +213,10 @@ class Trainer(pl.Trainer):
             self.saver.save(self, model)
         if self.journal.latest_evaluation.get("updates") != self.global_step:
             self.journal.log_evaluation(self, model.evaluate(data))
-        extras = model.finish(folder)
+        status = "finished" if self.global_step == self.max_steps else "stopped"  # By max_time or a callback.
+        extras = model.finish(folder) if status == "finished" else {}
         for logger in self.loggers:
             logger.finalize("success")
-        status = "finished" if self.global_step == self.max_steps else "stopped"  # By max_time or a callback.
         self._write_results(folder, model, "diverged" if self.journal.values_diverged else status, started, extras)
 
     def _write_results(

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 import yaml
 
 from lit_qd.cli.configs import SHIPPED
+from lit_qd.cli.main import main
 from lit_qd.data import builtin
 from tests.helpers import SLIDER, assert_identical, saved_weights
 
@@ -119,3 +121,8 @@ def test_dataset_info(cli, slider_file):
 def test_help_does_not_import_torch():
     code = "import sys, lit_qd.cli.main as cli; cli.build_parser().format_help(); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_progress_shows_the_rate_and_the_time_left(slider_file, capsys):
+    main(["fit", f"--data.sources={slider_file}", "--model.hidden_size=4", "--trainer.max_steps=20"])
+    assert re.search(r"100% 20/20 \[ *[\d.]+ updates/s, 00:00 left\]", capsys.readouterr().err)

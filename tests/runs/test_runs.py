@@ -72,12 +72,13 @@ def test_record_by_id_writes_every_agents_episodes(run, cli, refusal):
     assert "exists already" in refusal("dataset", "record", run, "-o", "mine/slider-v0")
 
 
-def test_a_recording_is_the_same_on_any_number_of_cores(monkeypatch):
-    population = lit_qd.load_population(builtin.POLICIES["litqd/hopper/medium-v0"])
-    monkeypatch.setattr(recording, "EPISODES_PER_JOB", 1)
-    alone = lit_qd.record(population, "alone", 2500, env="Hopper-v5")
+def test_a_recording_is_the_same_on_any_number_of_cores(run, monkeypatch):
+    """The slider is registered in this process only, so the workers must be told about it."""
+    population = lit_qd.load_population(run)
+    monkeypatch.setattr(recording, "EPISODES_PER_JOB", 4)
+    alone = lit_qd.record(population, "alone", 500, env=SLIDER)
     monkeypatch.setattr(recording, "PARALLEL_STEPS", 1)
-    shared = lit_qd.record(population, "shared", 2500, env="Hopper-v5")
+    shared = lit_qd.record(population, "shared", 500, env=SLIDER)
     assert_identical(lit_qd.load_dataset(alone).transitions, lit_qd.load_dataset(shared).transitions)
 
 
@@ -109,11 +110,12 @@ def test_mujoco_renders_headless_through_the_tool():
         builtin.POLICIES["litqd/hopper/expert-v0"],
         "-o",
         "a.gif",
-        "--steps=60",
+        "--steps=600",
     ]
     subprocess.run([sys.executable, *command], check=True)
     strip = np.array(Image.open("a-strip.png")).astype(float)
-    assert strip.std() > 20 and np.abs(strip[:, :256] - strip[:, -256:]).mean() > 0.5
+    red, _, blue = strip[:, -256:].transpose(2, 0, 1)
+    assert (red > blue + 20).mean() > 0.005  # The brown body is still in view, many metres from its start.
 
 
 def test_without_gl_rendering_says_what_to_install(monkeypatch, refusal):

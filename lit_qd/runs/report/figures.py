@@ -28,7 +28,7 @@ def _panels(count: int, columns: int, width: float = 3.4, height: float = 2.5) -
 def _data_line(panel: Axes, data_return: float | None) -> None:
     if data_return is not None:
         panel.axhline(data_return, color="0.3", linestyle="--", linewidth=1, label="the data")
-        panel.legend(frameon=False, loc="lower right")
+        panel.legend(loc="lower left", framealpha=0.9)
 
 
 def returns(results: dict[str, Any], data_return: float | None) -> Figure:

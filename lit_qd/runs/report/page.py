@@ -22,7 +22,7 @@ from lit_qd.runs.load import Run, load_run
 from lit_qd.runs.report import figures
 from lit_qd.runs.video import gif
 
-ANIMATION_STEPS, ANIMATION_SIZE = 400, 192
+ANIMATION_STEPS, ANIMATION_SIZE = 600, 192
 
 
 def report(run: str | Path, output: str | Path | None = None, episodes: int = 10, env: str | None = None) -> Path:

@@ -1,0 +1,80 @@
+#!/usr/bin/env python3
+"""Plot return against diversity as AnchoredUB's λ grows, beside offset clones."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import seed_everything
+from lightning.pytorch.callbacks import LambdaCallback
+from matplotlib.figure import Figure
+
+import lit_qd
+
+
+def fit(learner: Any, args: argparse.Namespace, start: Path | None = None, **settings: Any) -> Any:
+    seed_everything(args.seed, verbose=False)
+    trainer = lit_qd.Trainer(default_root_dir=args.root, val_check_interval=10**9, **settings)
+    trainer.fit(learner, lit_qd.OfflineData(args.sources), start)
+    return trainer
+
+
+def stop_before_agents(trainer: Any, learner: Any, *_: Any) -> None:
+    trainer.should_stop = learner.phase(trainer.global_step) == "agents"
+
+
+def plot(series: dict[str, dict[str, dict[str, Any]]], path: Path) -> None:
+    figure = Figure((9, 3.6), layout="constrained")
+    for panel, measure in zip(figure.subplots(1, 2, sharey=True), ("spacing", "identifiability")):
+        for index, (name, runs) in enumerate(series.items()):
+            x, colour = [results[measure] for results in runs.values()], f"C{index}"
+            mean, worst = (
+                [results[key] / results["data"]["statistics"]["mean_return"] for results in runs.values()]
+                for key in ("mean_return", "worst_return")
+            )
+            panel.plot(x, mean, "o-", color=colour, label=f"{name}, mean")
+            panel.plot(x, worst, ".:", color=colour, label=f"{name}, worst agent")
+            for label, point in zip(runs, zip(x, mean)):
+                offset = (0, -13 if index else 6)
+                panel.annotate(label, point, offset, textcoords="offset points", ha="center", color=colour, fontsize=8)
+        panel.set(xlabel=measure, ylim=(0, 1.12))
+    figure.axes[0].set(ylabel="return, as a share of the data's")
+    figure.axes[1].legend(frameon=False, fontsize=8, loc="lower left")
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sources", nargs="+", default=["litqd/walker2d/expert-v0"])
+    parser.add_argument("--weights", nargs="+", type=float, default=[0, 0.5, 1, 2], help="values of λ")
+    parser.add_argument("--offsets", nargs="+", type=float, default=[0.25, 0.5, 1], help="for the offset clones")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--root", type=Path, default=Path("runs/frontier"), help="where the runs and the plot go")
+    args = parser.parse_args()
+
+    # The clone and the model do not depend on λ, so they are trained once. Each λ continues a copy of that run.
+    shared = fit(lit_qd.AnchoredUB(), args, callbacks=LambdaCallback(on_train_batch_end=stop_before_agents)).run_dir
+    start = (shared / "checkpoints/last.ckpt").rename(shared / "checkpoints/model.ckpt")
+    series = {
+        "AnchoredUB": {
+            f"λ = {weight:g}": fit(lit_qd.AnchoredUB(uniqueness_weight=weight), args, start).results
+            for weight in args.weights
+        },
+        "OffsetClones": {
+            f"offset {offset:g}": fit(lit_qd.OffsetClones(offset=offset), args).results for offset in args.offsets
+        },
+    }
+    plot(series, args.root / "frontier.png")
+    print("| Learner | Setting | Mean return | Worst agent | Identifiability | Spacing |\n|---|---|---|---|---|---|")
+    for name, runs in series.items():
+        for label, results in runs.items():
+            shares = (
+                results[key] / results["data"]["statistics"]["mean_return"] for key in ("mean_return", "worst_return")
+            )
+            cells = " | ".join(f"{value:.2f}" for value in (*shares, results["identifiability"], results["spacing"]))
+            print(f"| {name} | {label} | {cells} |")
+    print(f"\n{args.root / 'frontier.png'}")
+
+
+if __name__ == "__main__":
+    main()
