@@ -95,7 +95,7 @@ def _play(population: Population, recording: Recording, steps: int, seed: int, s
     length = float(task.inspect()[1])  # Of an episode: the time limit, until some have been played.
     spec = gym.registry.get(task.name)
     if spec and isinstance(spec.entry_point, str):
-        spec = replace(spec, entry_point=load_env_creator(spec.entry_point))
+        spec = replace(spec, entry_point=load_env_creator(spec.entry_point))  # type: ignore[arg-type]
     taken = played = 0
     with tqdm(total=steps, desc=f"Recording {recording.id}", unit=" steps", unit_scale=True, mininterval=1) as bar:
         while taken < steps:

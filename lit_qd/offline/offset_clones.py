@@ -77,6 +77,8 @@ class OffsetClones(Learner):
         self.optimizer.planned_steps = max(max_steps or self.default_updates, SHORTEST_PLAN)
 
     def update(self, batch: Transition, phase: str) -> Logs:
-        loss = cloning_loss(self.population.policy.clone(batch.obs), batch.action)
+        policy = self.population.policy
+        assert isinstance(policy, FixedOffsetPolicy)
+        loss = cloning_loss(policy.clone(batch.obs), batch.action)
         self.optimizer.descend(loss)
         return {"loss/cloning": loss}

@@ -55,7 +55,9 @@ class Journal(Callback):
         """Seconds, on a clock that stands still while updates are compiled."""
         if trainer.strategy.root_device.type == "cuda":
             torch.cuda.synchronize()
-        return time.perf_counter() - trainer.lightning_module.preparation_seconds  # type: ignore[operator]
+        learner = trainer.lightning_module
+        assert isinstance(learner, Learner)
+        return time.perf_counter() - learner.preparation_seconds
 
     def _pause(self, trainer: Trainer) -> None:
         if self._mark:

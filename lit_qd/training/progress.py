@@ -26,7 +26,7 @@ class _Bar(tqdm):
     @property
     def format_dict(self) -> Any:
         values = super().format_dict
-        before, now, whole = (self.work(values[key]) for key in ("initial", "n", "total"))  # type: ignore[literal-required]
+        before, now, whole = (self.work(values[key]) for key in ("initial", "n", "total"))
         left = self.format_interval(values["elapsed"] * (whole - now) / (now - before)) if now > before else "?"
         return {**values, "done": now / whole, "left": left}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import lit_qd
 from lit_qd.cli.configs import SHIPPED
 from lit_qd.cli.main import main
 from lit_qd.data import builtin
@@ -41,7 +42,10 @@ def test_walker_me_is_the_papers_protocol(capsys, cli):
     config = yaml.safe_load(capsys.readouterr().out)
     expected = {"num_agents": 5, "num_critics": 10, "uniqueness_weight": 1, "critic_diversity_weight": 5, "depth": 3}
     assert expected.items() <= config["model"]["init_args"].items()
-    assert (config["trainer"]["max_steps"], config["data"]["batch_size"]) == (3_000_000, 256)
+    assert (config["trainer"]["max_steps"], config["data"]["batch_size"] or lit_qd.UB.default_batch_size) == (
+        3_000_000,
+        256,
+    )
 
 
 def test_a_runs_config_repeats_it_in_a_new_folder(fit):

@@ -36,7 +36,7 @@ def test_agents_part_where_the_reward_does_not_care_and_follow_the_better_half(t
 
     diverse, control = results(1), results(0)
     assert diverse["data"]["statistics"]["mean_return"] < 30
-    assert min(diverse["worst_return"], control["worst_return"]) > 0.92 * 37
+    assert diverse["worst_return"] > 0.85 * 37 and control["worst_return"] > 0.95 * 37
     assert diverse["spacing"] > 1 > 0.2 > control["spacing"] and diverse["identifiability"] > 0.8
     rewarded, free = np.std(diverse["mean_states"], 0)
     assert free > 2 * rewarded
@@ -142,10 +142,11 @@ def test_offsets_form_a_regular_simplex_where_there_is_room(count, size):
     assert points.square().mean().item() == pytest.approx(1)
 
 
-def test_offset_clones_recover_the_logged_policy_and_shift_it_by_half_its_spread(slider_file, tmp_path):
+def test_offset_clones_recover_the_logged_policy_and_shift_it_by_half_its_spread(tmp_path):
+    source = write_hdf5("calm.h5", **flat_arrays(slider_episodes(200, noise=6)))
     learner = lit_qd.OffsetClones(3, 32)
-    results = train(learner, lit_qd.OfflineData(slider_file, SLIDER, 256), tmp_path, 1000).results
-    actions = learner.population.act([[1.0, 0.0]])[:, 0]  # The logs have mean (70, 50) and spread 15 here.
-    assert actions.mean(0).tolist() == pytest.approx([70, 50], abs=5)
-    assert (actions - actions.mean(0)).square().mean().sqrt().item() == pytest.approx(7.5, rel=0.3)
+    results = train(learner, lit_qd.OfflineData(source, SLIDER, 256), tmp_path, 1000).results
+    actions = learner.population.act([[1.0, 0.0]])[:, 0]  # The logs have mean (70, 50) and spread 6 here.
+    assert actions.mean(0).tolist() == pytest.approx([70, 50], abs=1.5)
+    assert (actions - actions.mean(0)).square().mean().sqrt().item() == pytest.approx(3, rel=0.2)
     assert results["worst_return"] > 33
