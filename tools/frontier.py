@@ -23,23 +23,26 @@ def stop_before_agents(trainer: Any, learner: Any, *_: Any) -> None:
     trainer.should_stop = learner.phase(trainer.global_step) == "agents"
 
 
+def shares(results: dict[str, Any]) -> tuple[float, float]:
+    """The mean and the worst agent's return, over the data's."""
+    logged = results["data"]["statistics"]["mean_return"]
+    return results["mean_return"] / logged, results["worst_return"] / logged
+
+
 def plot(series: dict[str, dict[str, dict[str, Any]]], path: Path) -> None:
-    figure = Figure((9, 3.6), layout="constrained")
-    for panel, measure in zip(figure.subplots(1, 2, sharey=True), ("spacing", "identifiability")):
-        for index, (name, runs) in enumerate(series.items()):
-            x, colour = [results[measure] for results in runs.values()], f"C{index}"
-            mean, worst = (
-                [results[key] / results["data"]["statistics"]["mean_return"] for results in runs.values()]
-                for key in ("mean_return", "worst_return")
-            )
-            panel.plot(x, mean, "o-", color=colour, label=f"{name}, mean")
-            panel.plot(x, worst, ".:", color=colour, label=f"{name}, worst agent")
-            for label, point in zip(runs, zip(x, mean)):
-                offset = (0, -13 if index else 6)
-                panel.annotate(label, point, offset, textcoords="offset points", ha="center", color=colour, fontsize=8)
-        panel.set(xlabel=measure, ylim=(0, 1.12))
-    figure.axes[0].set(ylabel="return, as a share of the data's")
-    figure.axes[1].legend(frameon=False, fontsize=8, loc="lower left")
+    figure = Figure((9, 4), layout="constrained")
+    panel = figure.subplots()
+    for index, (name, runs) in enumerate(series.items()):
+        spacing, colour = [results["spacing"] for results in runs.values()], f"C{index}"
+        mean, worst = zip(*map(shares, runs.values()))
+        panel.plot(spacing, mean, "o-", color=colour, label=f"{name}, mean")
+        panel.plot(spacing, worst, ".:", color=colour, label=f"{name}, worst agent")
+        for label, point in zip(runs, zip(spacing, worst if index else mean)):
+            offset = (0, -14 if index else 8)
+            panel.annotate(label, point, offset, textcoords="offset points", ha="center", color=colour, fontsize=8)
+    panel.set(xlabel="spacing", ylabel="return, as a share of the data's")
+    panel.margins(0.05, 0.12)
+    panel.legend(frameon=False)
     figure.savefig(path, dpi=110)
 
 
@@ -68,10 +71,9 @@ def main() -> None:
     print("| Learner | Setting | Mean return | Worst agent | Identifiability | Spacing |\n|---|---|---|---|---|---|")
     for name, runs in series.items():
         for label, results in runs.items():
-            shares = (
-                results[key] / results["data"]["statistics"]["mean_return"] for key in ("mean_return", "worst_return")
+            cells = " | ".join(
+                f"{value:.2f}" for value in (*shares(results), results["identifiability"], results["spacing"])
             )
-            cells = " | ".join(f"{value:.2f}" for value in (*shares, results["identifiability"], results["spacing"]))
             print(f"| {name} | {label} | {cells} |")
     print(f"\n{args.root / 'frontier.png'}")
 
