@@ -11,6 +11,7 @@ from lit_qd.networks.world import MEMBERS, WorldModel
 MODEL_NOISE = 0.2  # On each change of state in a drill, in standard deviations of the logged changes.
 DRILL_NOISE, TRIAL_NOISE = 1.2, 0.4  # On actions, in standard deviations of the clone.
 FIRST_SHARE = 0.4  # Of the drills, those that begin in a first state.
+FINE_PACE = 0.45  # The most that a state moves in a fine step: the root mean square of `change_scale`.
 
 
 class Ground(NamedTuple):
@@ -48,6 +49,9 @@ class Imagination(nn.Module):
     ) -> None:
         super().__init__()
         self.horizon, self.trials, self.length, self.longest = horizon, episodes // 3, length, longest
+        # Where each step moves the state far, the usual jolts would wreck an episode and long gradients are chaotic.
+        self.fineness = min(1.0, FINE_PACE**2 / ground.change_scale.square().mean().item())
+        self.jolt, self.reach = MODEL_NOISE * self.fineness, max(1, round(horizon * self.fineness))
         self.register_buffer("obs", torch.zeros(num_agents, episodes, len(ground.obs_low)))
         self.register_buffer("age", torch.full((num_agents, episodes), -1.0))
         for name, value in ground._asdict().items():
@@ -65,9 +69,11 @@ class Imagination(nn.Module):
         obs, steps = self.obs, []
         noise = TRIAL_NOISE + (DRILL_NOISE - TRIAL_NOISE) * drill[:, None]
         jolts = (
-            MODEL_NOISE * drill[:, None] * ground.change_scale * torch.randn_like(obs.expand(self.horizon, -1, -1, -1))
+            self.jolt * drill[:, None] * ground.change_scale * torch.randn_like(obs.expand(self.horizon, -1, -1, -1))
         )
-        for jolt in jolts:
+        for step, jolt in enumerate(jolts):
+            if step % self.reach == 0:
+                obs = obs.detach()
             clone, offset = policy.parts(obs)
             shift = torch.addcmul(offset, noise, torch.randn_like(offset))
             action = torch.addcmul(clone.mean, clone.log_std.detach().exp(), shift).tanh()

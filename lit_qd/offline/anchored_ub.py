@@ -78,7 +78,7 @@ class AnchoredUB(Learner):
             value_weight: On imagined states from which the data's episodes did worse than usual.
             anchor_weight: On the KL divergence of an agent from the clone.
             support_weight: On leaving the states that the data has seen.
-            horizon: Imagined steps that each gradient passes through.
+            horizon: Imagined steps in each update. Gradients pass through all of them, or fewer if steps are coarse.
             imagined_episodes: How many each agent plays at once.
             learning_rate: At its peak.
             model_updates: Updates of the clone and the model; the rest of the run trains the agents. By default this
@@ -221,7 +221,8 @@ class AnchoredUB(Learner):
 
         loss = -self.uniqueness_weight * (-self.caution).exp() * bonus  # So that a narrower U pushes no harder.
         loss = loss + self.reward_weight * reward_gap + self.value_weight * value_gap
-        loss = loss + self.anchor_weight * divergence + self.support_weight * straying
+        # A model of coarse steps is easier to exploit, so the anchor holds harder there.
+        loss = loss + self.anchor_weight / self.imagination.fineness * divergence + self.support_weight * straying
         # Gradients through many steps of contact have heavy tails.
         self.agent_optimizer.step(clip_each(self.agent_optimizer.gradients(loss.sum()), 0.07))
 

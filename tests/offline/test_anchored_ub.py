@@ -150,3 +150,18 @@ def test_offset_clones_recover_the_logged_policy_and_shift_it_by_half_its_spread
     assert actions.mean(0).tolist() == pytest.approx([70, 50], abs=1.5)
     assert (actions - actions.mean(0)).square().mean().sqrt().item() == pytest.approx(3, rel=0.2)
     assert results["worst_return"] > 33
+
+
+@pytest.mark.parametrize(("pace", "reach"), [(0.1, 8), (0.9, 2)])
+def test_gradients_reach_back_fewer_steps_where_steps_are_coarse(pace, reach):
+    push = torch.zeros((), requires_grad=True)
+
+    def world(obs, action):
+        return Outcome(push.expand_as(obs), obs[..., 0], obs[..., 0] - 99)
+
+    zeros, wide = torch.zeros(1, 1), torch.full((1,), 99.0)
+    imagination = Imagination(
+        1, 3, 8, Ground(zeros, zeros, torch.zeros(1), -wide, wide, torch.full((1,), pace)), 50, 50
+    )
+    last = imagination.play(FixedOffsetPolicy(1, 1, 1, 4), world).obs[0, -1, 0, 0]
+    assert torch.autograd.grad(last, push)[0].item() == pytest.approx(reach * pace)
