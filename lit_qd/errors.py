@@ -1,6 +1,8 @@
 """Failures that the command line reports in one line, without a traceback."""
 
 import math
+from collections.abc import Collection
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -24,3 +26,16 @@ def require_positive(**settings: float) -> None:
     for name, value in settings.items():
         if not 0 < value < math.inf:
             raise InputError(f"{name} is {value}; set it to a number above 0.")
+
+
+def require_choice(choices: Collection[str], /, **settings: str) -> None:
+    """Refuse any of the named settings that is not one of `choices`."""
+    for name, value in settings.items():
+        if value not in choices:
+            raise InputError(f"{name} is {value!r}; set it to one of {', '.join(choices)}.")
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Refuse to go on without the optional packages that `purpose` needs."""
+    if missing := [module for module in modules if not find_spec(module)]:
+        raise InputError(f'{purpose} needs {" and ".join(missing)}. Run: pip install "lit-qd[{extra}]"')

@@ -1,15 +1,16 @@
 """TorchMetrics for populations. Each works alone, accumulates over batches and processes, and computes in float64."""
 
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from lit_qd.errors import InputError, require_positive, require_range
+from lit_qd.errors import InputError, require_choice, require_positive, require_range
 from lit_qd.functional.diversity import kernel_log_determinant
-from lit_qd.functional.entropy import knn_entropy
+from lit_qd.functional.entropy import Neighbourhoods
 
 __all__ = ["ActionDistance", "ActionDiversity", "KNNEntropy", "StateDiversity"]
 
@@ -105,28 +106,96 @@ class ActionDistance(_AgentMeans):
 
 
 class KNNEntropy(Metric):
-    """Shannon entropy in nats, estimated from each sample's distance to its k-th neighbour (Kozachenko–Leonenko).
+    """Entropy in nats, estimated from each sample's distance to its k-th neighbour.
 
     Samples should be independent: consecutive steps are each other's neighbours, so subsample trajectories.
+    After `compute`, `floored` is the share of samples with k exact twins; above zero, the estimate is far too low.
+
+    >>> round(KNNEntropy(1, "behavioral", alpha=0.5)(torch.tensor([0.0, 1.0, 3.0, 7.0])).item(), 4)
+    4.9385
     """
 
-    full_state_update = False
+    full_state_update = True  # Otherwise a call would merge its batch in without thinning.
     higher_is_better = True
     samples: list[Tensor]
+    tickets: list[Tensor]  # The samples with the lowest tickets are a uniform draw, over processes too.
 
-    def __init__(self, k: int = 12, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        k: int = 12,
+        kind: Literal["shannon", "renyi", "behavioral"] = "shannon",
+        q: float = 0.5,
+        alpha: float = 0.7,
+        beta: float = 1.0,
+        log: bool = False,
+        max_samples: int = 100_000,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            k: Which neighbour.
+            kind: Which entropy.
+            q: Rényi's order, below k + 1.
+            alpha: Prelec's exponent, for Behavioral entropy.
+            beta: Prelec's factor, for Behavioral entropy.
+            log: Return the log of Behavioral entropy, which itself can leave float range in high dimension.
+            max_samples: Of more than this, a uniform draw is used. At most twice as many are held.
+        """
         super().__init__(**kwargs)
         require_range(1, k=k)
-        self.k = k
+        require_range(k + 1, max_samples=max_samples)
+        require_positive(q=q, alpha=alpha, beta=beta)
+        require_choice(("shannon", "renyi", "behavioral"), kind=kind)
+        if q >= k + 1:
+            raise InputError(f"q is {q}, but Rényi's estimate needs q < k + 1 = {k + 1}; raise k or lower q.")
+        if log and kind != "behavioral":
+            raise InputError(f"log=True is for Behavioral entropy; leave it out for {kind}.")
+        self.k, self.kind, self.q, self.alpha, self.beta, self.log = k, kind, q, alpha, beta, log
+        self.max_samples, self.floored = max_samples, 0.0
+        self._generator: np.random.Generator | None = None
         self.add_state("samples", [], dist_reduce_fx="cat")
+        self.add_state("tickets", [], dist_reduce_fx="cat")
 
     def update(self, samples: Tensor) -> None:
         """Add [B, D] samples, or [B] scalars."""
         samples = torch.as_tensor(samples).detach()
-        self.samples.append(samples.reshape(len(samples), -1).clone())
+        samples = samples[:, None] if samples.ndim == 1 else samples.flatten(1)
+        if not samples.isfinite().all():
+            raise InputError("The samples hold NaN or infinity; remove those rows.")
+        if self.samples and samples.shape[1] != self.samples[0].shape[1]:
+            raise InputError(f"Expected samples of size {self.samples[0].shape[1]} as before, not {samples.shape[1]}.")
+        if self._generator is None:
+            self._generator = np.random.default_rng(distributed.get_rank() if distributed.is_initialized() else 0)
+        self.samples.append(samples.clone())
+        self.tickets.append(torch.from_numpy(self._generator.random(len(samples))).to(samples.device))
+        # Joining small batches also keeps this count quick.
+        if len(self.tickets) > 256 or sum(map(len, self.tickets)) > 2 * self.max_samples:
+            self.samples, self.tickets = ([kept] for kept in self._drawn())
+
+    def _drawn(self) -> tuple[Tensor, Tensor]:
+        samples, tickets = dim_zero_cat(self.samples), dim_zero_cat(self.tickets)
+        if len(tickets) <= self.max_samples:
+            return samples, tickets
+        rows = tickets.argsort()[: self.max_samples].sort().values
+        return samples[rows], tickets[rows]
 
     def compute(self) -> Tensor:
-        samples = dim_zero_cat(self.samples) if len(self.samples) else torch.empty(0)
+        samples = self._drawn()[0] if len(self.samples) else torch.empty(0)
         if len(samples) <= self.k:
             raise InputError(f"Entropy with k = {self.k} needs more than {self.k} samples, but has {len(samples)}.")
-        return knn_entropy(samples, self.k)
+        balls = Neighbourhoods.of(samples, self.k)
+        self.floored = balls.floored
+        if self.kind != "behavioral":
+            return balls.renyi(self.q if self.kind == "renyi" else 1)
+        if balls.too_dense():
+            dimensions = max(1, int((samples != samples[0]).any(0).sum()))
+            factor = (-balls.surprise().quantile(0.01) / dimensions).exp().item()
+            remedy = f"Multiply the samples by at least {1.05 * factor:.3g}, and any you compare them with too."
+            raise InputError(
+                "Behavioral entropy is undefined where the density exceeds 1, as it does at over 5 % of these samples. "
+                + ("Remove the repeated samples." if balls.floored > 0.05 else remedy)
+            )
+        value = balls.log_behavioral(self.alpha, self.beta)
+        if not self.log and value.abs() > 700:
+            raise InputError(f"This Behavioral entropy is exp({value:.5g}), beyond float range; pass log=True.")
+        return value if self.log else value.exp()

@@ -6,24 +6,34 @@ from contextlib import closing
 import numpy as np
 import torch
 
-from lit_qd.envs.spaces import flatten
+from lit_qd.envs.domains import domain_of
+from lit_qd.envs.physics import simulator, state_parts
+from lit_qd.envs.spaces import describe, flatten
 from lit_qd.envs.task import Task
 from lit_qd.networks.population import Population
-from lit_qd.types import Episode
+from lit_qd.types import STACKED_FRAMES, Episode
 
 
 class Fleet:
-    """Copies of one environment. Each array holds the latest step of every copy."""
+    """Copies of one environment. Each array holds the latest step of every copy.
 
-    def __init__(self, task: Task, count: int, obs_size: int) -> None:
+    `physics` has no columns unless `keep_physics` is set and the environment runs on MuJoCo.
+    """
+
+    def __init__(self, task: Task, count: int, keep_physics: bool = False) -> None:
         self.envs = [task.make() for _ in range(count)]
-        self.obs = np.zeros((count, obs_size), np.float32)
+        spaces = describe(self.envs[0].observation_space, self.envs[0].action_space, task.id)
+        self.obs = np.zeros((count, spaces.obs_size), np.uint8 if spaces.pixels else np.float32)
         self.reward = np.zeros(count)
         self.terminated, self.ended = np.zeros((2, count), bool)
+        self._states = [state_parts(found[1]) for env in self.envs if keep_physics and (found := simulator(env))]
+        self.physics = np.zeros((count, sum(map(len, self._states[0])) if self._states else 0))
 
     def reset(self, index: int, seed: int) -> None:
         self.obs[index] = flatten(self.envs[index].reset(seed=seed)[0])
         self.terminated[index] = self.ended[index] = False
+        if self._states:
+            np.concatenate(self._states[index], out=self.physics[index])
 
     def step(self, actions: np.ndarray, indices: Iterable[int]) -> None:
         """Apply `actions` [count, A] in the listed copies."""
@@ -31,32 +41,43 @@ class Fleet:
             obs, self.reward[index], terminated, truncated, _ = self.envs[index].step(actions[index])
             self.obs[index] = obs if type(obs) is np.ndarray and obs.ndim == 1 else flatten(obs)
             self.terminated[index], self.ended[index] = terminated, terminated or truncated
+            if self._states:
+                np.concatenate(self._states[index], out=self.physics[index])
 
     def close(self) -> None:
         for env in self.envs:
             env.close()
 
 
-def run_episodes(
-    task: Task, obs_size: int, seeds: Sequence[int], act: Callable[[np.ndarray], np.ndarray]
-) -> list[Episode]:
-    """Play one episode from each reset seed, side by side. `act` maps observations [E, O] to actions [E, A]."""
-    with closing(Fleet(task, len(seeds), obs_size)) as fleet:
+def run_episodes(task: Task, seeds: Sequence[int], act: Callable[[np.ndarray], np.ndarray]) -> list[Episode]:
+    """Play one episode from each reset seed, side by side. `act` maps observations [E, O] to actions [E, A].
+
+    Physics states are kept where they allow relabelling.
+    """
+    with closing(Fleet(task, len(seeds), keep_physics=domain_of(task) is not None)) as fleet:
         for index, seed in enumerate(seeds):
             fleet.reset(index, seed)
-        observations, actions, rewards = [fleet.obs.copy()], [], []
-        lengths = np.zeros(len(seeds), int)
-        while running := np.flatnonzero(~fleet.ended).tolist():
-            actions.append(act(observations[-1]))
-            fleet.step(actions[-1], running)
-            observations.append(fleet.obs.copy())
-            rewards.append(fleet.reward.copy())
-            lengths[running] += 1
-    obs, action, reward = (np.stack(rows, 1) for rows in (observations, actions, rewards))  # [E, T, ...]
+        running = np.arange(len(seeds))
+        states, steps = [(running, fleet.obs.copy(), fleet.physics.copy())], []
+        while len(running):
+            action = act(fleet.obs)
+            fleet.step(action, running.tolist())
+            states.append((running, fleet.obs[running], fleet.physics[running]))
+            steps.append((running, action[running], fleet.reward[running]))
+            running = running[~fleet.ended[running]]
     return [
-        Episode(obs[i, : length + 1].copy(), action[i, :length].copy(), reward[i, :length], bool(fleet.terminated[i]))
-        for i, length in enumerate(lengths)
+        Episode(obs, action, reward, bool(terminated), physics if physics.size else None)
+        for (obs, physics), (action, reward), terminated in zip(
+            _by_episode(states), _by_episode(steps), fleet.terminated
+        )
     ]
+
+
+def _by_episode(moments: Sequence[tuple[np.ndarray, ...]]) -> Iterable[tuple[np.ndarray, ...]]:
+    """Each episode's columns, from tuples of the episodes running at one moment and their values then."""
+    owners, *columns = (np.concatenate(column) for column in zip(*moments))
+    order, ends = np.argsort(owners, kind="stable"), np.bincount(owners).cumsum()[:-1]
+    return zip(*(np.split(column[order], ends) for column in columns))
 
 
 def rollout(population: Population, task: Task, seeds: Sequence[int], sample: bool = False) -> list[list[Episode]]:
@@ -64,26 +85,27 @@ def rollout(population: Population, task: Task, seeds: Sequence[int], sample: bo
 
     Actions are deterministic, or with `sample` drawn from a stream that the first seed fixes.
     """
-    agents, count = population.num_agents, len(seeds)
+    agents, count, spaces = population.num_agents, len(seeds), population.spaces
     generator = torch.Generator().manual_seed(seeds[0])
+    frames: list[np.ndarray] = []
 
     def act(obs: np.ndarray) -> np.ndarray:
-        obs = obs.reshape(agents, count, -1)
+        if spaces.pixels:  # An episode's first frame stands in for those before it.
+            frames[:] = [*frames[1:], obs.copy()] if frames else [obs.copy()] * STACKED_FRAMES
+            obs = np.stack(frames, 1)
+        obs = obs.reshape(agents, count, *spaces.obs_shape)
         action = population.sample(obs, generator) if sample else population.act(obs)
         return action.flatten(0, 1).numpy()
 
-    episodes = run_episodes(task, population.spaces.obs_size, list(seeds) * agents, act)
+    episodes = run_episodes(task, list(seeds) * agents, act)
     return [episodes[agent * count : (agent + 1) * count] for agent in range(agents)]
+
+
+def random_episodes(task: Task, count: int) -> list[Episode]:
+    """Episodes of uniformly random actions, the same at every call."""
+    return rollout(Population.uniform(task.inspect()[0]), task, range(count), sample=True)[0]
 
 
 def random_return(task: Task, episodes: int = 50) -> float:
     """The mean return of uniformly random actions."""
-    spaces, _ = task.inspect()
-    generator = np.random.default_rng(0)
-
-    def act(obs: np.ndarray) -> np.ndarray:
-        return generator.uniform(spaces.action_low, spaces.action_high, (len(obs), spaces.action_size)).astype("f")
-
-    return float(
-        np.mean([episode.reward.sum() for episode in run_episodes(task, spaces.obs_size, range(episodes), act)])
-    )
+    return float(np.mean([episode.reward.sum() for episode in random_episodes(task, episodes)]))

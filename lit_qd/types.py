@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 Logs = dict[str, Tensor]
+FRAME_SIDE, STACKED_FRAMES = 84, 4  # Images are reduced to grey squares, and a policy sees the latest few.
 
 
 class Transition(NamedTuple):
@@ -22,13 +23,40 @@ class Transition(NamedTuple):
     terminated: Tensor  # [B]
 
 
+class Window(NamedTuple):
+    """A `Transition` whose `next_obs` and `terminated` lie up to n steps ahead in the same episode."""
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor  # Of the first step alone.
+    next_obs: Tensor
+    terminated: Tensor
+    steps: Tensor  # [B]: n, or fewer where the episode or the buffer ends.
+    agent: Tensor  # [B]: which of the population's agents played the episode.
+
+
+class Tagged(NamedTuple):
+    """A `Transition` with values that a learner has attached to each row of its dataset."""
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    terminated: Tensor
+    tags: Tensor  # [B, K]
+
+
+Batch = Transition | Window | Tagged
+
+
 class Episode(NamedTuple):
     """One episode in the environment's units. If it did not terminate, it was truncated."""
 
-    obs: np.ndarray  # [T + 1, O]
-    action: np.ndarray  # [T, A]
+    obs: np.ndarray  # [T + 1, O]; for pixels, each row is one flat frame.
+    action: np.ndarray  # [T, A], or [T] for discrete actions.
     reward: np.ndarray  # [T]
     terminated: bool
+    physics: np.ndarray | None = None  # [T + 1, P], the simulator's state.
 
 
 @dataclass(frozen=True)
@@ -41,6 +69,9 @@ class Spaces:
         action_high: Upper bound of each action dimension.
         obs_parts: For observations with named parts, the size of each, in the order they are joined.
         action_choices: For discrete actions, how many there are; the bounds are then empty. Otherwise 0.
+        pixels: Whether observations are images. `obs_size` is then that of one frame.
+        obs_names: For data from a table, the column behind each observation.
+        action_names: The same for each action.
     """
 
     obs_size: int
@@ -48,6 +79,14 @@ class Spaces:
     action_high: list[float]
     obs_parts: dict[str, int] = field(default_factory=dict)
     action_choices: int = 0
+    pixels: bool = False
+    obs_names: list[str] = field(default_factory=list)
+    action_names: list[str] = field(default_factory=list)
+
+    @property
+    def obs_shape(self) -> tuple[int, ...]:
+        """Of what a policy reads at one step."""
+        return (STACKED_FRAMES, FRAME_SIDE, FRAME_SIDE) if self.pixels else (self.obs_size,)
 
     @property
     def action_size(self) -> int:
@@ -55,6 +94,7 @@ class Spaces:
 
     def __str__(self) -> str:
         observations = f"{self.obs_size} observations" + f" ({', '.join(self.obs_parts)})" * bool(self.obs_parts)
+        observations = "images" if self.pixels else observations
         if self.action_choices:
             return f"{observations} and {self.action_choices} discrete actions"
         low, high = (

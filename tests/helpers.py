@@ -1,8 +1,11 @@
 """Tiny tasks with known answers, and shortcuts for training on them."""
 
+import copy
+import functools
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,8 +16,12 @@ import torch
 from lightning.pytorch import seed_everything
 
 import lit_qd
+from lit_qd.data.profile import Profile, Statistics
+from lit_qd.data.recording import Recording
 from lit_qd.envs.task import Task
-from lit_qd.rollout import run_episodes
+from lit_qd.rollout import random_episodes, run_episodes
+from lit_qd.training.optim import Adam
+from lit_qd.types import Transition
 
 ROOT = Path(__file__).parents[1]
 # Other people's datasets are not part of the project. Tests that read them skip unless this names their folder.
@@ -63,20 +70,40 @@ class NamedSlider(Slider):
         return {"z": position[:1], "a": {"b": position[1:]}}
 
 
+class Switch(Slider):
+    """Five discrete pushes: none, then each way along each axis. Anywhere near the first coordinate's 1 pays fully."""
+
+    action_space = gym.spaces.Discrete(5)
+
+    def step(self, action):
+        obs, _, *rest = super().step(50 + 25 * np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]][action]))
+        return obs, float(self.position[0] > 0.5), *rest
+
+
+class PixelSwitch(Switch):
+    observation_space = gym.spaces.Box(0, 255, (48, 64, 3), np.uint8)
+
+    def observe(self):
+        return self.render()
+
+
+SWITCH, PIXEL_SWITCH = "Switch-v0", "PixelSwitch-v0"
+gym.register(SWITCH, "tests.helpers:Switch", max_episode_steps=20)
+gym.register(PIXEL_SWITCH, "tests.helpers:PixelSwitch", max_episode_steps=20)
 SLIDER, NAMED_SLIDER = "Slider-v0", "NamedSlider-v0"
 gym.register(SLIDER, "tests.helpers:Slider", max_episode_steps=20)
 gym.register(NAMED_SLIDER, "tests.helpers:NamedSlider", max_episode_steps=20)
 
 
-def slider_episodes(count, goal=1.0, noise=15.0, seed=0):
-    """A noisy controller that holds the first coordinate at `goal` and the second at 0."""
+def slider_episodes(count, goal=1.0, noise=15.0, seed=0, style=0.0):
+    """A noisy controller that holds the first coordinate at `goal` and the second at `style`."""
     generator = np.random.default_rng(seed)
 
     def act(obs):
-        push = 2 * (np.array([goal, 0]) - 0.8 * obs) * 0.6 + 0.16 * np.array([goal, 0])
+        push = 2 * (np.array([goal, style]) - 0.8 * obs) * 0.6 + 0.16 * np.array([goal, style])
         return (50 + 50 * push + generator.normal(0, noise, obs.shape)).clip(0, 100).astype(np.float32)
 
-    return run_episodes(Task(SLIDER), 2, range(1000 * (seed + 1), 1000 * (seed + 1) + count), act)
+    return run_episodes(Task(SLIDER), range(1000 * (seed + 1), 1000 * (seed + 1) + count), act)
 
 
 def flat_arrays(episodes):
@@ -104,8 +131,18 @@ def write_hdf5(path, **arrays):
 TINY = {
     "UB": {"num_agents": 3, "num_critics": 2, "hidden_size": 16},
     "AnchoredUB": {"num_agents": 3, "hidden_size": 16, "horizon": 5, "imagined_episodes": 6, "model_updates": 30},
+    "DiscreteUB": {"hidden_size": 16},
+    "DiscriminatorUB": {"num_agents": 3, "num_critics": 2, "hidden_size": 16},
     "OffsetClones": {"num_agents": 3, "hidden_size": 16},
+    "DiveOff": {"num_agents": 3, "hidden_size": 16, "vae_updates": 10},
+    "SORL": {"num_agents": 3, "hidden_size": 16, "clustering_updates": 25},
+    "CLUE": {"num_agents": 3, "hidden_size": 16, "embedding_updates": 25},
     "EDAC": {"num_critics": 2, "hidden_size": 16},
+    "CQL": {"hidden_size": 16, "samples": 2},
+    "IQL": {"hidden_size": 16},
+    "TD3": {"hidden_size": 16},
+    "CRR": {"hidden_size": 16, "value_samples": 3},
+    "Explorer": {"hidden_size": 16, "representation_size": 8},
     "SAC": {"hidden_size": 16, "record_steps": 0},
 }
 
@@ -114,11 +151,78 @@ def tiny(name, **settings):
     return getattr(lit_qd, name)(**TINY[name] | settings)
 
 
+@functools.cache
+def switch_data(env=SWITCH, episodes=200):
+    """Uniformly random choices."""
+    played = random_episodes(Task(env), episodes)
+    if env == SWITCH:
+        return lit_qd.load_dataset(flat_arrays(played), env)
+    with tempfile.TemporaryDirectory() as folder:
+        Recording("a-v0", Task(env), None, "").write(Path(folder, "a"), played)
+        return lit_qd.load_dataset(Path(folder, "a"))
+
+
 def tiny_data(learner, source, **settings):
     settings = {"batch_size": 32, "eval_episodes": 2} | settings
     if learner.online:
-        return lit_qd.OnlineData(SLIDER, num_envs=3, random_steps=50, **settings)
+        return lit_qd.OnlineData(**{"env": SLIDER, "num_envs": 3, "random_steps": 50} | settings)
+    if "continuous" not in learner.actions:
+        return lit_qd.OfflineData(switch_data(), **settings)
     return lit_qd.OfflineData(source, **{"env": SLIDER} | settings)
+
+
+def built(learner, spaces, statistics=None):
+    """The learner in float64, sized for `spaces`, with weights moved off their symmetric start."""
+    flat = Statistics([0] * spaces.obs_size, [1] * spaces.obs_size, [1] * spaces.action_size, -1, 1, 1, 1, 0)
+    learner.bind(Profile(spaces, None, statistics or flat))
+    learner.double()
+    with torch.no_grad():
+        for parameter in learner.parameters():
+            parameter.add_(0.2 * torch.randn_like(parameter))
+    return learner
+
+
+def random_batch(size, spaces):
+    obs, next_obs = torch.randn(2, size, spaces.obs_size).double()
+    choices = spaces.action_choices
+    action = torch.randint(choices, (size,)) if choices else 2 * torch.rand(size, spaces.action_size).double() - 1
+    return Transition(obs, action, torch.randn(size).double(), next_obs, (torch.arange(size) % 3 == 0).double())
+
+
+def plain(net, index, x):
+    """One network of a stack, layer by layer."""
+    if trunk := getattr(net, "trunk", None):
+        own = min(index, len(trunk.weight) - 1)
+        x = x @ trunk.weight[own] + trunk.bias[own]
+        x = torch.nn.functional.layer_norm(x, x.shape[-1:], trunk.gain[own, 0], trunk.shift[own, 0]).tanh()
+    weights, biases = net.layers()
+    for weight, bias in zip(weights[:-1], biases):
+        x = torch.relu(x @ weight[index] + bias[index])
+    return x @ weights[-1][index] + biases[-1][index]
+
+
+def recorded_gradients(learner, batch, phase="main", seed=1):
+    """What one update hands to each optimiser, by the optimiser's name. No weight is moved."""
+    recorded = {}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, module in learner.named_modules():
+            if isinstance(module, Adam):
+                patch.setattr(module, "step", functools.partial(recorded.__setitem__, name))
+        before = copy.deepcopy(learner.state_dict())
+        torch.manual_seed(seed)
+        learner.update(batch, phase)
+    learner.load_state_dict(before)
+    torch.manual_seed(seed)
+    return recorded
+
+
+def assert_gradients(learner, recorded, **losses):
+    """Each named optimiser got the gradient of its loss. A name's `__` stands for a dot."""
+    assert len(recorded) == len(losses)
+    for name, loss in losses.items():
+        optimizer = learner.get_submodule(name := name.replace("__", "."))
+        expected = torch.autograd.grad(loss, list(optimizer.targets()), retain_graph=True)
+        torch.testing.assert_close(recorded[name], expected, rtol=1e-7, atol=1e-9)
 
 
 def train(learner, data, root, steps, seed=0, ckpt_path=None, **settings):

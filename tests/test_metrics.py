@@ -1,12 +1,13 @@
 import doctest
 import math
+import re
+import subprocess
+import sys
 
 import pytest
 import torch
-from scipy.spatial import KDTree
 
 from lit_qd import InputError, metrics
-from lit_qd.functional.entropy import kth_neighbour_distance
 from lit_qd.metrics import ActionDistance, ActionDiversity, KNNEntropy, StateDiversity
 
 
@@ -45,12 +46,6 @@ def test_action_distance_sums_over_dimensions_and_averages_over_rows():
     assert metric.compute().tolist() == [11 / 4, 6 / 4]
 
 
-def test_neighbour_distances_match_scipy():
-    samples = torch.randn(3000, 5, dtype=torch.float64) + 1e4
-    expected = KDTree(samples).query(samples, 13)[0][:, -1]
-    torch.testing.assert_close(kth_neighbour_distance(samples, 12), torch.tensor(expected))
-
-
 def test_entropy_of_an_exact_case_ignores_constant_columns():
     points = torch.tensor([0.0, 1, 3, 7])
     assert KNNEntropy(k=1)(points).item() == pytest.approx(2.888836, abs=1e-6)
@@ -69,3 +64,57 @@ def test_entropy_is_finite_in_512_dimensions_and_refuses_too_few_samples():
     assert KNNEntropy()(torch.randn(100, 512)).isfinite()
     with pytest.raises(InputError, match="more than 12 samples"):
         KNNEntropy()(torch.randn(12, 2))
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"kind": "behavioral", "alpha": 2}, 0.243789),
+        ({"kind": "behavioral", "alpha": 2, "log": True}, math.log(0.243789)),
+        # With k = 1, twice the log of the mean of √(3·2R), over Γ(3/2).
+        ({"kind": "renyi", "q": 0.5}, 2 * math.log(math.sqrt(6) * (4 + math.sqrt(2)) / 4 / math.gamma(1.5))),
+    ],
+)
+def test_the_other_entropies_of_the_exact_case(settings, expected):
+    assert KNNEntropy(1, **settings)(torch.tensor([0.0, 1, 3, 7])).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_undefined_behavioral_entropy_names_the_rescaling_that_mends_it():
+    samples = 0.01 * torch.randn(500, 3)
+    with pytest.raises(InputError, match="Multiply the samples by") as refusal:
+        KNNEntropy(kind="behavioral")(samples)
+    factor = float(re.search(r"at least ([\d.]+),", str(refusal.value))[1])
+    assert KNNEntropy(kind="behavioral")(factor * samples) > 0
+    with pytest.raises(InputError, match="log=True"):
+        KNNEntropy(kind="behavioral", alpha=0.2)(torch.randn(50, 512))
+
+
+@pytest.mark.parametrize("add", ["update", "forward"])
+def test_entropy_holds_a_bounded_and_even_draw_of_a_long_stream(add):
+    """The stream drifts across [0, 40], so a draw that favoured either end would have less entropy."""
+    metric = KNNEntropy(max_samples=1000)
+    for start in range(40):
+        getattr(metric, add)(start + torch.rand(300))
+        assert sum(map(len, metric.samples)) <= 2000
+    assert metric.compute().item() == pytest.approx(math.log(40), abs=0.05)
+
+
+PROCESS = """
+import sys, torch
+from lit_qd.metrics import KNNEntropy
+rank = int(sys.argv[1])
+torch.distributed.init_process_group("gloo", init_method=f"file://{sys.argv[2]}", rank=rank, world_size=2)
+torch.manual_seed(rank)
+metric = KNNEntropy(max_samples=2000)
+metric.update(torch.rand(1000) if rank else 1 + 9 * torch.rand(9000))
+print(metric.compute().item())
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_entropy_joins_processes_in_proportion_to_their_samples(tmp_path):
+    commands = [[sys.executable, "-c", PROCESS, str(rank), tmp_path / "store"] for rank in range(2)]
+    first, second = (
+        float(run.communicate()[0].split()[-1]) for run in [subprocess.Popen(x, stdout=-1) for x in commands]
+    )
+    assert first == second == pytest.approx(math.log(10), abs=0.04)

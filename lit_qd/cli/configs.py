@@ -9,38 +9,15 @@ from typing import Any
 import yaml
 
 import lit_qd
+from lit_qd.checkpoints import read_checkpoint
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
-from lit_qd.training.checkpoints import read_checkpoint
-from lit_qd.training.folder import RunFolder, find_checkpoint
+from lit_qd.folder import RunFolder, find_checkpoint
+from lit_qd.shipped import read_config
 from lit_qd.training.resume import stored_config
 from lit_qd.training.trainer import STORED_SETTINGS
 
-_PACKAGE = Path(lit_qd.__file__).parent
-# In the wheel they lie inside the package, and in a checkout beside it.
-SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-LEARNERS = ("UB", "AnchoredUB", "OffsetClones", "EDAC", "SAC")
-
-
-def find_config(name: str) -> Path:
-    """A file here, or else the shipped config of that name."""
-    path = Path(name).expanduser()
-    shipped = (SHIPPED / Path(name.removeprefix("configs/"))).with_suffix(path.suffix or ".yaml")
-    for candidate in (path, shipped):
-        if candidate.is_file():
-            return candidate
-    names = ", ".join(f"configs/{config.name}" for config in sorted(SHIPPED.glob("*.yaml")))
-    raise InputError(f"The config {name} does not exist. These ship with lit_qd: {names}.")
-
-
-def read_config(name: str) -> dict[str, Any]:
-    try:
-        config = yaml.safe_load(find_config(name).read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{name} is not valid YAML: {error}") from error
-    if not isinstance(config, dict):
-        raise InputError(f"{name} must hold settings under `model:`, `data:` and `trainer:`.")
-    return config
+LEARNERS = tuple(lit_qd._LEARNERS)
 
 
 def resumed_config(path: Path) -> dict[str, Any]:
@@ -117,6 +94,12 @@ def prepare(args: list[str]) -> Arguments:
             )
         if (env := stored["data"].get("env")) and not any(env in json.dumps(layer) for layer in arguments.layers[1:]):
             Task(env).require_trusted()
+        for descriptor in stored["model"]["init_args"].get("descriptors") or []:
+            if (name := descriptor.get("function")) and not any(name in json.dumps(x) for x in arguments.layers[1:]):
+                raise InputError(
+                    f"The checkpoint names the function {name}, which a file may not make us call. "
+                    "If you trust it, pass the run's config.yaml as --config too."
+                )
     return arguments
 
 

@@ -12,7 +12,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 import lit_qd
 from lit_qd.cli import tables
-from lit_qd.cli.configs import LEARNERS, prepare
+from lit_qd.cli.configs import LEARNERS, Arguments, prepare
 from lit_qd.data.offline import OfflineData
 from lit_qd.data.online import OnlineData
 from lit_qd.errors import Diverged, InputError, require_range
@@ -66,8 +66,8 @@ def find_learner(name: str) -> type[Learner]:
     return found
 
 
-def fit(args: list[str]) -> None:
-    arguments = prepare(args)
+def parse(arguments: Arguments) -> _CLI:
+    """Build the learner, its data and the trainer. No dataset is read yet."""
     learner = find_learner(arguments.learner)
     for name in LEARNERS:
         getattr(lit_qd, name)  # Imported, so that the parser knows them by their short names.
@@ -90,14 +90,23 @@ def fit(args: list[str]) -> None:
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
-        trainer = cli.trainer
-        trainer.other_settings = yaml.safe_load(cli.parser.dump(cli.config, skip_default=True)).get("trainer", {})
+        cli.trainer.other_settings = yaml.safe_load(cli.parser.dump(cli.config, skip_default=True)).get("trainer", {})
+    return cli
+
+
+def fit(args: list[str]) -> None:
+    arguments = prepare(args)
+    cli = parse(arguments)
+    trainer = cli.trainer
     trainer.fit(cli.model, cli.datamodule, arguments.ckpt_path)
 
+    if not trainer.is_global_zero:
+        return
     results = trainer.results
     made = {"run": str(trainer.run_dir)}
-    if cli.config["report"] and (episodes := cli.datamodule.eval_episodes):
-        made["report"] = str(lit_qd.report(trainer.run_dir, episodes=episodes, env=cli.datamodule.env))
+    if cli.config["report"]:
+        data = cli.datamodule
+        made["report"] = str(lit_qd.report(trainer.run_dir, episodes=data.eval_episodes, env=data.env))
     if cli.config["json"]:
         print(to_json(made | results))
     else:
@@ -105,5 +114,6 @@ def fit(args: list[str]) -> None:
     if results["status"] == "diverged":
         raise Diverged(
             "The critics diverged: Q-values lie far outside the range that rewards allow, so do not trust these "
-            "policies. Try more critics (--model.num_critics), or a higher --model.critic_diversity_weight."
+            "policies. With UB, try more critics (--model.num_critics) or a higher --model.critic_diversity_weight; "
+            "with TD3 on narrow data, --model.cloning_weight=0.4."
         )

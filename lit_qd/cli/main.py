@@ -17,29 +17,62 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _command(
-    commands: Any, name: str, about: str, call: Callable[..., Any], show: Callable[[Any], str], run: bool = True
+    commands: Any, name: str, about: str, call: Callable[..., Any], show: Callable[[Any], str], *shared: str
 ) -> argparse.ArgumentParser:
     """Options that are left out are not passed on, so the library's defaults are the only ones."""
     parser = commands.add_parser(name, help=about, description=about, argument_default=argparse.SUPPRESS)
     parser.set_defaults(call=call, show=show)
-    if run:
-        parser.add_argument("run", metavar="RUN", help="a run folder or a checkpoint")
-    parser.add_argument("--env", help="a Gymnasium id, to replace the one that the data names")
+    for option in shared:
+        parser.add_argument(*option.split(), **_SHARED[option])
     parser.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
     return parser
 
 
-def _info(sources: list[str], env: str | None = None) -> dict[str, Any]:
-    return lit_qd.load_dataset(sources, env).info()
+def _mapping(text: str) -> Any:
+    """YAML, or the name of a file of it."""
+    import yaml
+
+    from lit_qd.shipped import read_config
+
+    try:
+        return read_config(text) if text.endswith((".yaml", ".yml")) else yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise argparse.ArgumentTypeError("write it as {obs: [a, b], action: c}") from error
 
 
-def _record(**options: Any) -> dict[str, Any]:
-    path = lit_qd.record(**options)
-    return {"path": str(path)} | lit_qd.load_dataset(path, options.get("env")).info()
+_OUTPUT = "-o --output"
+_SHARED: dict[str, dict[str, Any]] = {
+    "run": {"metavar": "RUN", "help": "a run folder or a checkpoint"},
+    "sources": {"nargs": "+", "metavar": "SOURCE", "help": "dataset ids or paths, read as one"},
+    "--env": {"help": "a Gymnasium id, to replace the one that the data names"},
+    "--data": {"nargs": "+", "metavar": "SOURCE", "help": "the logs, if they have moved or you have others"},
+    "--columns": {"type": _mapping, "help": "which columns hold what, as {obs: [a, b], action: c} or a YAML file"},
+    _OUTPUT: {"required": True, "help": "a Minari id such as mine/walker-v0, or a path"},
+}
+
+
+def _info(sources: list[str], **options: Any) -> dict[str, Any]:
+    return lit_qd.load_dataset(sources, **options).info()
+
+
+def _written(name: str) -> Callable[..., dict[str, Any]]:
+    """Call a function that writes a dataset, and describe what it wrote."""
+
+    def call(**options: Any) -> dict[str, Any]:
+        path = getattr(lit_qd, name)(**options)
+        return {"path": str(path)} | lit_qd.load_dataset(path, options.get("env")).info()
+
+    return call
 
 
 def _report(**options: Any) -> dict[str, Any]:
     return {"report": str(lit_qd.report(**options))}
+
+
+def _sweep(settings: Sequence[str] = (), **options: Any) -> dict[str, Any]:
+    if malformed := [setting for setting in settings if "=" not in setting]:
+        raise InputError(f"--set takes a name and a value, such as trainer.max_steps=1000, not {malformed[0]}.")
+    return lit_qd.sweep(overrides=dict(setting.split("=", 1) for setting in settings), **options)
 
 
 def _library(name: str) -> Callable[..., Any]:
@@ -51,31 +84,59 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("fit", help="train a learner; for example, fit --config configs/walker_me.yaml")
 
-    evaluate = _command(commands, "evaluate", "measure returns and diversity", _library("evaluate"), tables.evaluation)
+    about = "measure returns and diversity; with no simulator, estimate them"
+    evaluate = _command(commands, "evaluate", about, _library("evaluate"), tables.evaluation, "run", "--env", "--data")
     evaluate.add_argument("--episodes", type=int, help="for each agent (default: 10)")
     evaluate.add_argument("--seed", type=int, help="the first reset seed (default: 0)")
     evaluate.add_argument("--bandwidth", type=float, help="of the diversity kernel (default: 1)")
+    evaluate.add_argument("--off-policy", action="store_true", help="estimate returns even if there is a simulator")
+    evaluate.add_argument("--gamma", type=float, help="how far ahead estimates look (default: 0.99)")
+    evaluate.add_argument("--updates", type=int, help="of fitted Q evaluation (default: 6000)")
 
-    render = _command(commands, "render", "film all agents side by side", _library("render"), tables.paths)
+    about = "film all agents side by side"
+    render = _command(commands, "render", about, _library("render"), tables.paths, "run", "--env")
     render.add_argument("-o", "--output", help="an .mp4 or .gif file (default: RUN/rollouts.mp4)")
     render.add_argument("--steps", type=int, help="the most steps to show (default: 500)")
     render.add_argument("--size", type=int, help="pixels for each agent (default: 256)")
     render.add_argument("--seed", type=int, help="the reset seed (default: 0)")
 
-    report = _command(commands, "report", "write one self-contained HTML page", _report, tables.paths)
-    report.add_argument("-o", "--output", help="the page (default: RUN/report.html)")
-    report.add_argument("--episodes", type=int, help="for each agent (default: 10)")
+    about = "write a self-contained policy for each agent"
+    export = _command(commands, "export", about, _library("export"), tables.paths, "run")
+    export.add_argument("-o", "--output", help="a folder (default: RUN/export)")
+    export.add_argument("--format", choices=("onnx", "torch"), help="ONNX, or a torch.export program (default: onnx)")
 
-    datasets = commands.add_parser("dataset", help="describe or record a dataset")
+    about = "write one self-contained HTML page; several runs make a comparison"
+    report = _command(commands, "report", about, _report, tables.paths, "--env", "--data")
+    report.add_argument("run", nargs="+", metavar="RUN", help="run folders, checkpoints, or folders of runs")
+    report.add_argument("-o", "--output", help="the page (default: report.html in the folder that holds the runs)")
+    report.add_argument("--episodes", type=int, help="for each agent of a single run (default: 10)")
+
+    sweep = _command(commands, "sweep", "run what is unfinished of a study, and compare", _sweep, tables.study)
+    sweep.add_argument("study", metavar="STUDY", help="a study file, or the name of one in configs/studies")
+    sweep.add_argument("--list", dest="list_only", action="store_true", help="print the cells and run none")
+    sweep.add_argument("--index", type=int, help="run this one cell")
+    sweep.add_argument("--jobs", type=int, help="cells at once (default: one for each GPU, else for each core)")
+    sweep.add_argument("--root", help="where the study's folder goes (default: runs)")
+    sweep.add_argument("--files", help="a folder of D4RL's or DiveOff's files, instead of the built-in data")
+    sweep.add_argument("--set", dest="settings", action="append", metavar="NAME=VALUE", help="a setting for every cell")
+
+    datasets = commands.add_parser("dataset", help="describe, record, convert or relabel a dataset")
     actions = datasets.add_subparsers(required=True, metavar="ACTION")
-    info = _command(actions, "info", "print steps, episodes, spaces and returns", _info, tables.dataset, run=False)
-    info.add_argument("sources", nargs="+", metavar="SOURCE", help="dataset ids or paths, read as one")
+    about = "print steps, episodes, spaces, returns and what will hurt"
+    _command(actions, "info", about, _info, tables.dataset, "sources", "--env", "--columns")
 
-    record = _command(actions, "record", "record a Minari dataset from a run's agents", _record, tables.dataset)
-    record.add_argument("-o", "--output", required=True, help="a Minari id such as mine/walker-v0, or a path")
+    about = "record a Minari dataset from a run's agents, or with RUN as `random` from random actions"
+    record = _command(actions, "record", about, _written("record"), tables.dataset, "run", "--env", _OUTPUT)
     record.add_argument("--steps", type=int, help="at least this many, in whole episodes (default: 100000)")
     record.add_argument("--seed", type=int, help="fixes start states and sampled actions (default: 0)")
     record.add_argument("--deterministic", action="store_true", help="do not sample actions")
+
+    about = "write any dataset as a Minari one"
+    _command(actions, "convert", about, _written("convert"), tables.dataset, "sources", "--env", "--columns", _OUTPUT)
+
+    about = "write Walker or Quadruped data with another task's rewards"
+    relabel = _command(actions, "relabel", about, _written("relabel"), tables.dataset, "sources", _OUTPUT)
+    relabel.add_argument("--env", required=True, help="the task, such as dm_control/walker-run-v0")
     return parser
 
 
@@ -89,7 +150,10 @@ def main(args: Sequence[str] | None = None) -> None:
             return
         options = vars(build_parser().parse_args(args or ["--help"]))
         call, show, as_json = (options.pop(key) for key in ("call", "show", "json"))
-        print((to_json if as_json else show)(call(**options)))
+        result = call(**options)
+        print((to_json if as_json else show)(result))
+        if not options.get("list_only") and any(cell["status"] == "failed" for cell in result.get("cells", [])):
+            raise SystemExit(1)
     except (InputError, Diverged, OSError) as error:
         print("lit-qd: error:", " ".join(str(error).split()), file=sys.stderr)
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None

@@ -1,5 +1,7 @@
 """Results as text for a terminal."""
 
+from collections import Counter
+from dataclasses import fields
 from typing import Any
 
 
@@ -9,16 +11,25 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 
 
 def evaluation(results: dict[str, Any]) -> str:
-    from lit_qd.evaluation.table import agent_table
+    from lit_qd.evaluation.table import agent_table, verdicts
 
-    lines = _aligned(agent_table(results))
+    lines = _aligned(table) if len(table := agent_table(results)) > 1 else []
     data = results["data"]
     if "mean_return" in results:
         logged = f"; the data's is {data['statistics']['mean_return']:.1f}" if data["statistics"] else ""
         lines += ["", f"Mean return {results['mean_return']:.1f}, worst agent {results['worst_return']:.1f}{logged}."]
+    lines += ["", *verdicts(results)] * ("estimates" in results)
     if "normalized_score" in results:
         lines.append(f"Scores run from 0 to 100 between reference returns from {data['references']['origin']}.")
-    names = ("spacing", "identifiability", "state_diversity", "action_diversity", "state_entropy")
+    names: tuple[str, ...] = (
+        "spacing",
+        "identifiability",
+        "state_diversity",
+        "action_diversity",
+        "state_entropy",
+        "disagreement",
+    )
+    names += ("coverage_entropy", "coverage_cells", "coverage_radius")
     if measures := [f"{name.replace('_', ' ')} {results[name]:.3g}" for name in names if name in results]:
         lines.append(", ".join(measures).capitalize() + ".")
     return "\n".join(lines)
@@ -27,8 +38,9 @@ def evaluation(results: dict[str, Any]) -> str:
 def dataset(info: dict[str, Any]) -> str:
     from lit_qd.types import Spaces
 
-    spaces = Spaces(*(info[key] for key in ("obs_size", "action_low", "action_high", "obs_parts", "action_choices")))
+    spaces = Spaces(**{field.name: info[field.name] for field in fields(Spaces)})
     rows = {
+        **({"path": info["path"]} if "path" in info else {}),
         "dataset": " + ".join(source["id"] for source in info["sources"]),
         "environment": info["env"] or "none",
         "steps": f"{info['steps']:,}",
@@ -38,9 +50,20 @@ def dataset(info: dict[str, Any]) -> str:
     }
     if info["references"]:
         rows["score"] = f"{info['normalized_score']:.1f}, by references from {info['references']['origin']}"
-    return "\n".join([paths(rows), *info["notes"]])
+    return "\n".join([paths(rows), *info["notes"], *(f"Warning: {text}" for text in info["warnings"])])
 
 
 def paths(named: dict[str, Any]) -> str:
     width = max(map(len, named))
     return "\n".join(f"{name:{width}}  {value}" for name, value in named.items())
+
+
+def study(results: dict[str, Any]) -> str:
+    cells = results["cells"]
+    width = max(len(cell["name"]) for cell in cells)
+    lines = [f"{cell['index']:4}  {cell['name']:{width}}  {cell['status']}" for cell in cells]
+    counts = Counter("need --files" if cell["status"].startswith("needs") else cell["status"] for cell in cells)
+    total = ", ".join(f"{count} {status}" for status, count in counts.items())
+    return "\n".join(
+        [*lines, "", paths({"cells": total} | {k: results[k] for k in ("folder", "report") if k in results})]
+    )

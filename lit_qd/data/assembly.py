@@ -1,17 +1,16 @@
 """From a source's rows to checked transitions. Every format passes through here."""
 
 import hashlib
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from lit_qd.data.dataset import Dataset
 from lit_qd.data.episodes import episode_ends
+from lit_qd.data.frames import FrameStacks
 from lit_qd.data.log import Log
-from lit_qd.envs.references import D4RL_REFERENCES
-from lit_qd.envs.spaces import require_match
-from lit_qd.envs.task import Task
+from lit_qd.data.setting import settle_environment
 from lit_qd.errors import InputError
 from lit_qd.types import Spaces, Transition
 
@@ -19,7 +18,7 @@ from lit_qd.types import Spaces, Transition
 def assemble(log: Log, env: str | None = None) -> Dataset:
     """Check a log and pair each step with its outcome. `env` replaces the environment that the log names."""
     _check_rows(log)
-    spaces, time_limit = _settle_environment(log, env)
+    spaces, time_limit = settle_environment(log, env)
     ended, terminated = episode_ends(log, time_limit)
     last = np.flatnonzero(ended)
     lengths = np.diff(last, prepend=-1)
@@ -40,10 +39,13 @@ def assemble(log: Log, env: str | None = None) -> Dataset:
 
     arrays = [np.require(array, requirements=["C", "W"]) for array in (obs, action, reward, next_obs, terminated)]
     digest = hashlib.sha256()
-    for array in arrays:
+    for array in arrays if log.frames is None else [*arrays, log.frames]:
         digest.update(array.data)
+    fields: dict[str, Any] = {name: torch.from_numpy(array) for name, array in zip(Transition._fields, arrays)}
+    if log.frames is not None:
+        fields["obs"], fields["next_obs"] = FrameStacks.pair(torch.from_numpy(log.frames), torch.from_numpy(lengths))
     return Dataset(
-        **{name: torch.from_numpy(array) for name, array in zip(Transition._fields, arrays)},
+        **fields,
         episode_lengths=torch.from_numpy(lengths),
         episode_returns=torch.from_numpy(returns),
         episode_terminated=torch.from_numpy(episode_terminated),
@@ -52,6 +54,7 @@ def assemble(log: Log, env: str | None = None) -> Dataset:
         references=log.references,
         sources=[{"id": log.name, "sha256": digest.hexdigest(), "steps": len(reward)}],
         notes=log.notes,
+        physics=None if log.physics is None else torch.from_numpy(log.physics),
     )
 
 
@@ -60,7 +63,7 @@ def _check_rows(log: Log) -> None:
     rows = len(log.reward)
     if rows == 0:
         raise InputError(f"{log.name} has no steps; record some first.")
-    discrete = log.spaces.action_choices > 0 if log.spaces else log.action.dtype.kind in "iu" and log.action.ndim == 1
+    discrete = log.spaces is not None and log.spaces.action_choices > 0
     labels = {"obs": "observations", "action": "actions", "reward": "rewards", "next_obs": "next observations"}
     for field, label in (labels | {"terminated": "terminals", "truncated": "timeouts"}).items():
         if (array := getattr(log, field)) is None:
@@ -83,6 +86,8 @@ def _check_rows(log: Log) -> None:
                 f"{log.name} has {len(bad):,} NaN or infinite values in its {label}, the first at row {bad[0, 0]} "
                 f"(column {bad[0, 1]}, both counted from 0). Repair those rows or remove their episodes."
             )
+        if field == "action" and discrete and (array % 1).any():
+            raise InputError(f"{log.name} has discrete actions that are not whole numbers; count the choices from 0.")
         kind = bool if field not in labels else np.int64 if single and field == "action" else np.float32
         setattr(log, field, (array[:, 0] if single else array).astype(kind, copy=False))
     if log.next_obs is not None and log.next_obs.shape != log.obs.shape:
@@ -92,52 +97,13 @@ def _check_rows(log: Log) -> None:
         )
 
 
-def _settle_environment(log: Log, env: str | None) -> tuple[Spaces, int | None]:
-    """Decide the log's task, and return the spaces to train in with the environment's time limit."""
-    spaces = _logged_spaces(log)
-    if log.spaces:
-        require_match(log.spaces, spaces, f"The metadata of {log.name}", "its data")
-        spaces = replace(spaces, obs_parts=log.spaces.obs_parts)
-    if env and not (log.task and log.task.name == Task(env).name):
-        log.task, log.references = Task(env), None
-    if log.from_d4rl and log.task and (body := log.task.name.partition("-")[0]) in D4RL_REFERENCES:
-        log.references = D4RL_REFERENCES[body]
-        if log.task.name == "Walker2d-v5":
-            log.task = replace(log.task, kwargs={"xml_file": "walker2d.xml"})
-            log.notes.append("Evaluation uses Walker2d's older foot friction, on which D4RL was recorded.")
-
-    declared, time_limit = log.spaces, None
-    if log.task:
-        try:
-            if env:
-                log.task = replace(log.task.without_paths(), id=env)
-            else:
-                log.task.require_trusted()
-            declared, time_limit = log.task.inspect()
-        except InputError as error:
-            if env:
-                raise
-            log.notes.append(f"No episodes can be played. {error}")
-            log.task = None
-    if log.task and declared:
-        require_match(spaces, declared, log.name, log.task.id)
-    if declared and np.isfinite([declared.action_low, declared.action_high]).all():
-        return declared, time_limit
-    if not spaces.action_choices:
-        log.notes.append("No action bounds are declared, so policies keep within the range of the logged actions.")
-    return spaces, time_limit
-
-
-def _logged_spaces(log: Log) -> Spaces:
-    if log.action.ndim == 1:
-        choices = log.spaces.action_choices if log.spaces else int(log.action.max()) + 1
-        return Spaces(log.obs.shape[1], [], [], action_choices=choices)
-    low, high = torch.tensor(log.action).aminmax(dim=0)
-    return Spaces(log.obs.shape[1], low.tolist(), high.tolist())
-
-
 def _within_bounds(log: Log, spaces: Spaces) -> np.ndarray:
     if spaces.action_choices:
+        if log.action.min() < 0 or log.action.max() >= spaces.action_choices:
+            raise InputError(
+                f"{log.name} has actions from {log.action.min()} to {log.action.max()}, but there are "
+                f"{spaces.action_choices} choices; count them from 0."
+            )
         return log.action
     clipped = log.action.clip(*np.array([spaces.action_low, spaces.action_high], np.float32))
     if count := np.count_nonzero(clipped != log.action):

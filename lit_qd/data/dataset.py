@@ -1,19 +1,22 @@
 """Transitions in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lit_qd.data.frames import FrameStacks
+from lit_qd.data.health import warnings
 from lit_qd.data.profile import Profile, Statistics
 from lit_qd.envs.references import References
 from lit_qd.envs.spaces import require_match
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
-from lit_qd.types import Spaces, Transition
+from lit_qd.types import Episode, Spaces, Transition
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -21,7 +24,7 @@ class Dataset:
     """T transitions from E episodes, in order and in the data's own units.
 
     Attributes:
-        obs: [T, O].
+        obs: [T, O]. For pixels, a `FrameStacks` that indexes like [T, 4, 84, 84].
         action: [T, A], or [T] integers for discrete actions.
         reward: [T], the reward for taking `action` in `obs`.
         next_obs: [T, O]. Where `terminated` is set and the source stores none, it repeats `obs`.
@@ -31,6 +34,7 @@ class Dataset:
         episode_terminated: [E].
         sources: The `id`, `sha256` and `steps` of each dataset in this one.
         notes: What was dropped, clipped or inferred while reading.
+        physics: If they are stored, the simulator's states [T + E, P]. Each episode has one more than it has steps.
     """
 
     obs: Tensor
@@ -46,6 +50,7 @@ class Dataset:
     references: References | None
     sources: list[dict[str, Any]]
     notes: list[str]
+    physics: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -61,8 +66,65 @@ class Dataset:
     def transitions(self) -> Transition:
         return Transition(self.obs, self.action, self.reward, self.next_obs, self.terminated)
 
+    @property
+    def episode_starts(self) -> Tensor:
+        """[E]: each episode's first row."""
+        return self.episode_lengths.cumsum(0) - self.episode_lengths
+
+    def rows(self, index: Tensor) -> Transition:
+        return Transition(*(field.index_select(0, index) for field in self.transitions))
+
+    def to(self, device: torch.device | str) -> "Dataset":
+        """With its transitions on `device`."""
+        moved: dict[str, Any] = {name: field.to(device) for name, field in self.transitions._asdict().items()}
+        if self.spaces.pixels:
+            moved["next_obs"] = replace(moved["next_obs"], frames=moved["obs"].frames)
+        return replace(self, **moved)
+
+    def select(self, kept: Tensor) -> "Dataset":
+        """The rows flagged in `kept` [T], which must be a whole or an opening part of each episode they touch."""
+        owner = torch.arange(len(self.episode_lengths)).repeat_interleave(self.episode_lengths)
+        lengths = torch.bincount(owner[kept], minlength=len(self.episode_lengths))
+        returns = self.episode_returns.index_add(0, owner[~kept], -self.reward[~kept].double())
+        fields: dict[str, Any] = {
+            name: field.select(kept) if isinstance(field, FrameStacks) else field[kept]
+            for name, field in self.transitions._asdict().items()
+        }
+        return replace(
+            self,
+            **fields,
+            episode_lengths=lengths[lengths > 0],
+            episode_returns=returns[lengths > 0],
+            episode_terminated=(self.episode_terminated & (lengths == self.episode_lengths))[lengths > 0],
+            physics=None,
+        )
+
+    def breaks(self) -> Tensor:
+        """The rows inside an episode whose next observation is not the following row's observation."""
+        if self.spaces.pixels:
+            return torch.empty(0, dtype=torch.int64)
+        broken = (self.next_obs[:-1] != self.obs[1:]).any(1)
+        starts = self.episode_starts
+        broken[starts[(starts > 0) & (starts < len(self))] - 1] = False
+        return broken.nonzero()[:, 0]
+
+    def episodes(self) -> Iterator[Episode]:
+        """Each unbroken stretch of an episode."""
+        cuts = (self.breaks() + 1).numpy()
+        for index, (first, length) in enumerate(zip(self.episode_starts.tolist(), self.episode_lengths.tolist())):
+            inside = cuts[slice(*cuts.searchsorted([first, first + length]))].tolist()
+            for start, end in pairwise([first, *inside, first + length] if length else []):
+                states = slice(start + index, end + index + 1)
+                if isinstance(self.obs, FrameStacks):
+                    obs = self.obs.frames[states].flatten(1)
+                else:
+                    obs = torch.cat([self.obs[start:end], self.next_obs[end - 1 : end]])
+                steps = obs.numpy(), self.action[start:end].numpy(), self.reward[start:end].numpy()
+                physics = None if self.physics is None else self.physics[states].numpy()
+                yield Episode(*steps, bool(self.terminated[end - 1]), physics)
+
     def profile(self) -> Profile:
-        obs_std, obs_mean = torch.std_mean(self.obs, 0, correction=0)
+        obs_std, obs_mean = torch.empty(2, 0) if self.spaces.pixels else torch.std_mean(self.obs, 0, correction=0)
         statistics = Statistics(
             obs_mean=obs_mean.tolist(),
             obs_std=obs_std.tolist(),
@@ -94,6 +156,7 @@ class Dataset:
             "normalized_score": self.references and self.references.score(returns.mean().item()),
             "references": self.references and vars(self.references),
             "notes": self.notes,
+            "warnings": warnings(self),
         }
 
 
@@ -115,9 +178,16 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
                 "To train on both all the same, name the environment with --data.env."
             )
     references = {dataset.references for dataset in datasets}
+    names = [name for name in _JOINED if not (first.spaces.pixels and name.endswith("obs"))]
+    names += ["physics"] * all(each.physics is not None and each.task == first.task for each in datasets)
+    fields: dict[str, Any] = {name: torch.cat([getattr(dataset, name) for dataset in datasets]) for name in names}
+    fields.setdefault("physics", None)
+    if first.spaces.pixels:
+        frames = torch.cat([dataset.obs.frames for dataset in datasets])  # type: ignore[attr-defined]
+        fields["obs"], fields["next_obs"] = FrameStacks.pair(frames, fields["episode_lengths"])
     return replace(
         first,
-        **{name: torch.cat([getattr(dataset, name) for dataset in datasets]) for name in _JOINED},
+        **fields,
         spaces=replace(
             first.spaces,
             action_low=np.min([dataset.spaces.action_low for dataset in datasets], 0).tolist(),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lit_qd.data.log import Log
+from lit_qd.errors import InputError
 
 
 def episode_ends(log: Log, time_limit: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -19,6 +20,12 @@ def episode_ends(log: Log, time_limit: int | None) -> tuple[np.ndarray, np.ndarr
         log.notes.append(
             f"{len(at_limit):,} episodes are flagged as terminated at exactly the time limit of {time_limit} steps; "
             "they are read as truncated."
+        )
+    elif time_limit is None and log.done_name and (only_terminated & (lengths == lengths.max())).sum() > 1:
+        raise InputError(
+            f"{log.name} ends episodes with {log.done_name!r}, and several after exactly {lengths.max()} steps, which "
+            f"may be a time limit. Name the environment, or say what it means in the columns setting: "
+            f"{{terminated: {log.done_name}}} for true endings, {{truncated: {log.done_name}}} for time limits."
         )
     elif time_limit is None and len(last) > 1 and only_terminated.all() and lengths.min() == lengths.max() > 1:
         log.notes.append(

@@ -1,14 +1,16 @@
 """A source's rows as it stored them: what every reader returns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 import psutil
 
+from lit_qd.envs.domains import Domain
 from lit_qd.envs.references import References
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
-from lit_qd.types import Spaces
+from lit_qd.types import Episode, Spaces
 
 
 @dataclass
@@ -19,8 +21,13 @@ class Log:
         terminated: Rows flagged as true endings.
         truncated: Rows flagged as cut off.
         ended: Each episode's last row. By default, the rows with either flag.
-        spaces: The spaces that the source declares, if it does.
+        spaces: What the source declares, if anything. With neither bounds nor choices, actions are undeclared.
         from_d4rl: Whether this is one of D4RL's own locomotion files, rather than other data in their layout.
+        done_name: If `terminated` comes from a flag that may also mean a time limit, that flag's name.
+        discrete: Whether a lone column of whole numbers holds discrete actions, if the source or the user says.
+        physics: The simulator's states, [T + E, P]: each episode has one more than it has steps.
+        frames: For pixels, [T + E, 84, 84] in the same layout. `obs` and `next_obs` are then placeholders.
+        domain: The dm_control domain, for a source that does not say which of its tasks it was recorded on.
     """
 
     name: str
@@ -35,7 +42,35 @@ class Log:
     task: Task | None = None
     references: References | None = None
     from_d4rl: bool = False
+    done_name: str | None = None
+    discrete: bool | None = None
+    physics: np.ndarray | None = None
+    frames: np.ndarray | None = None
+    domain: Domain | None = None
     notes: list[str] = field(default_factory=list)
+
+
+def log_of_episodes(name: str, episodes: Iterable[Episode]) -> Log:
+    """Whole episodes as one log. Any that have no step are left out."""
+    kept = [episode for episode in episodes if len(episode.reward)]
+    if not kept:
+        raise InputError(f"{name} has no episodes; record some first.")
+    ended = np.zeros(sum(len(episode.reward) for episode in kept), bool)
+    ended[np.cumsum([len(episode.reward) for episode in kept]) - 1] = True
+    terminated = np.zeros_like(ended)
+    terminated[ended] = [episode.terminated for episode in kept]
+    physics = [episode.physics for episode in kept if episode.physics is not None]
+    return Log(
+        name,
+        obs=np.concatenate([episode.obs[:-1] for episode in kept]),
+        action=np.concatenate([episode.action for episode in kept]),
+        reward=np.concatenate([episode.reward for episode in kept]),
+        terminated=terminated,
+        truncated=ended & ~terminated,
+        next_obs=np.concatenate([episode.obs[1:] for episode in kept]),
+        ended=ended,
+        physics=np.concatenate(physics) if len(physics) == len(kept) else None,
+    )
 
 
 def require_memory(name: str, values: int) -> None:

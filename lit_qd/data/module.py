@@ -9,7 +9,7 @@ from lightning.pytorch import LightningDataModule
 
 from lit_qd.data.profile import Profile
 from lit_qd.errors import require_range
-from lit_qd.types import Transition
+from lit_qd.types import Batch, Transition
 
 
 class DataModule(LightningDataModule):
@@ -19,19 +19,21 @@ class DataModule(LightningDataModule):
     """
 
     profile: Profile
+    batch_size: int
 
-    def __init__(self, batch_size: int | None, eval_episodes: int) -> None:
+    def __init__(self, eval_episodes: int, **requested: int | None) -> None:
+        """Each of the `requested` settings that is None is left to the learner."""
         super().__init__()
-        require_range(1, batch_size=1 if batch_size is None else batch_size)
+        require_range(1, batch_size=1 if requested["batch_size"] is None else requested["batch_size"])
         require_range(0, eval_episodes=eval_episodes)
-        self.requested_batch_size, self.eval_episodes = batch_size, eval_episodes
-        self.batch_size = batch_size or 0
+        self.eval_episodes, self._requested = eval_episodes, requested
+        vars(self).update(requested)
 
-    def serve(self, default_batch_size: int) -> None:
-        """Get ready for a learner, forgetting whatever an earlier one asked for."""
-        self.batch_size = self.requested_batch_size or default_batch_size
+    def serve(self, defaults: dict[str, int]) -> None:
+        """Get ready for a learner with these `defaults`, forgetting whatever an earlier one asked for."""
+        vars(self).update({name: defaults[name] if value is None else value for name, value in self._requested.items()})
 
-    def next_batch(self) -> Transition:
+    def next_batch(self) -> Batch:
         raise NotImplementedError
 
     def probe(self) -> Transition | None:
@@ -43,8 +45,8 @@ class DataModule(LightningDataModule):
         return []
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        if isinstance(batch, Transition) and batch.obs.device != device:
-            return Transition(*(field.to(device) for field in batch))
+        if isinstance(batch, Batch) and batch.obs.device != device:
+            return type(batch)(*(field.to(device) for field in batch))
         return batch
 
     def train_dataloader(self) -> Any:

@@ -28,6 +28,7 @@ class Profile:
 
     Attributes:
         sources: For each dataset, its `id`, `sha256` and `steps`.
+        held_out: How many of those steps training never saw.
     """
 
     spaces: Spaces
@@ -35,6 +36,7 @@ class Profile:
     statistics: Statistics | None = None
     references: References | None = None
     sources: list[dict[str, Any]] = field(default_factory=list)
+    held_out: int = 0
 
     def has_data(self, sources: list[dict[str, Any]]) -> bool:
         """Whether `sources` hold the very same transitions, under whatever names."""
@@ -49,4 +51,5 @@ class Profile:
             stored["statistics"] and Statistics(**stored["statistics"]),
             stored["references"] and References(**stored["references"]),
             stored["sources"],
+            stored.get("held_out", 0),
         )

@@ -18,7 +18,7 @@ def episode_weights(dataset: Dataset) -> Tensor:
     real = lengths > 0
     # An episode that was cut short is judged by its pace, so that a fragment is neither the best nor the worst.
     returns = dataset.episode_returns * torch.where(dataset.episode_terminated, 1, lengths.max() / lengths.clamp_min(1))
-    returns, starts = returns[real].float(), dataset.obs[(lengths.cumsum(0) - lengths)[real]]
+    returns, starts = returns[real].float(), dataset.obs[dataset.episode_starts[real]]
     starts = (starts - starts.mean(0)) / starts.std(0, correction=0).clamp_min(1e-12)
 
     candidates = torch.randperm(len(returns), generator=torch.Generator().manual_seed(0))[:MOST_CANDIDATES]

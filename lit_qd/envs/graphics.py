@@ -4,13 +4,16 @@ import functools
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium as gym
 import mujoco
+import numpy as np
+from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 
+from lit_qd.envs.physics import simulator, step_seconds
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
 
@@ -31,37 +34,53 @@ def _backend(chosen: str | None) -> str | None:
 
 
 @contextmanager
-def camera(task: Task, size: int) -> Iterator[gym.Env]:
-    """An environment whose `render` returns frames. Open one at a time: two MuJoCo renderers corrupt each other."""
-    with task.make() as plain:
-        if "rgb_array" not in plain.metadata.get("render_modes", []):
+def camera(task: Task, size: int) -> Iterator[tuple[gym.Env, Callable[[], Any], float | None]]:
+    """An environment, a function that draws it, and its steps per second if it says.
+
+    Open one at a time: two MuJoCo renderers corrupt each other.
+    """
+    with task.make() as env:
+        if "rgb_array" not in env.metadata.get("render_modes", []):
             raise InputError(f"{task.id} cannot draw itself; give it the render mode rgb_array.")
-        uses_mujoco = hasattr(plain.unwrapped, "mujoco_renderer")
-    if uses_mujoco:
-        chosen = os.environ.get("MUJOCO_GL")
-        if not (backend := _backend(chosen)):
-            raise InputError(
-                f"Rendering needs OpenGL, and {f'MUJOCO_GL={chosen} does not work' if chosen else 'none was found'}. "
-                "On Debian or Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri, and leave MUJOCO_GL unset."
-            )
-        os.environ["MUJOCO_GL"] = backend
-    with task.make(render_mode="rgb_array", **({"width": size, "height": size} if uses_mujoco else {})) as env:
-        if uses_mujoco:
-            _simplify(env.unwrapped)
+        if found := simulator(env):
+            # Each family has a renderer of its own, and dm_control's settles on a backend when it is imported.
+            _choose_backend()
+            renderer = MujocoRenderer(*found, width=size, height=size, **_view(found[0], env))
+            with closing(renderer):
+                yield env, lambda: renderer.render("rgb_array"), 1 / step_seconds(env)
+            return
+    with task.make(render_mode="rgb_array") as env:
         try:
-            yield env
+            yield env, env.render, env.metadata.get("render_fps")
         except gym.error.DependencyNotInstalled as error:
             raise InputError(f"Cannot draw {task.id}: {error}") from error
 
 
-def _simplify(env: Any) -> None:
-    """Make a MuJoCo scene quick to draw, and its body easy to see in a small picture."""
-    model = env.model
+def _choose_backend() -> None:
+    chosen = os.environ.get("MUJOCO_GL")
+    if not (backend := _backend(chosen)):
+        raise InputError(
+            f"Rendering needs OpenGL, and {f'MUJOCO_GL={chosen} does not work' if chosen else 'none was found'}. "
+            "On Debian or Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri, and leave MUJOCO_GL unset."
+        )
+    os.environ["MUJOCO_GL"] = backend
+
+
+def _view(model: mujoco.MjModel, env: gym.Env) -> dict[str, Any]:
+    """Make a MuJoCo scene quick to draw and easy to see in a small picture, and say where to look from."""
     # Shadows, reflections and multisampling make software rendering ten times slower.
     model.light_castshadow[:], model.mat_reflectance[:], model.vis.quality.offsamples = 0, 0, 0
-    if (track := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track")) >= 0:
-        env.mujoco_renderer.camera_id = track  # The default camera stands still while the body runs out of sight.
-        model.cam_fovy[track] *= 0.88
     if (floor := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXTURE, "texplane")) >= 0:
         start, size = model.tex_adr[floor], model.tex_width[floor] * model.tex_height[floor] * model.tex_nchannel[floor]
         model.tex_data[start : start + size] = 210 + model.tex_data[start : start + size] // 7
+    inner: Any = env.unwrapped
+    if maze := getattr(inner, "maze", None):
+        extent = max(maze.map_length, maze.map_width) * maze.maze_size_scaling
+        return {
+            "default_cam_config": {"distance": 1.3 * extent, "elevation": -90, "azimuth": 90, "lookat": np.zeros(3)}
+        }
+    # A free camera stands still while the body runs out of sight.
+    if following := np.flatnonzero(model.cam_mode == mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM).tolist():
+        model.cam_fovy[following[0]] *= 0.88
+        return {"camera_id": following[0]}
+    return {"default_cam_config": getattr(getattr(inner, "mujoco_renderer", None), "default_cam_config", None)}

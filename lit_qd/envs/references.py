@@ -21,3 +21,10 @@ D4RL_REFERENCES = {
     "Hopper": References(-20.272305, 3234.3, "D4RL"),
     "Walker2d": References(1.629008, 4592.3, "D4RL"),
 }
+# DiveOff's (Osa and Harada 2024), for its files of the speed-capped tasks.
+DIVEOFF_REFERENCES = {
+    "Ant": References(-379.33, 2265.0, "DiveOff"),
+    "HalfCheetah": References(-324.79, 1869.0, "DiveOff"),
+    "Hopper": References(6.84, 1962.0, "DiveOff"),
+    "Walker2d": References(-4.02, 2860.0, "DiveOff"),
+}

@@ -5,19 +5,22 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import mujoco
 import numpy as np
 
-from lit_qd.envs.spaces import describe
+from lit_qd.envs import catalog
+from lit_qd.envs.spaces import FRAME_SPACE, describe, is_image, to_frame
 from lit_qd.errors import InputError
 from lit_qd.types import Spaces
 
 DEFAULT_TIME_LIMIT = 1000  # For environments that declare none.
+ATARI_TIME_LIMIT = 27_000  # The emulator's own: half an hour of play.
 # Gymnasium imports whatever precedes a colon in an id. A stored id may only ask for these packages.
-_TRUSTED_PACKAGES = ("", "gymnasium_robotics", "shimmy")
+_TRUSTED_PACKAGES = ("", "ale_py", "gymnasium_robotics", "shimmy")
 
 
 @contextmanager
@@ -50,6 +53,8 @@ class Task:
         return f"{self.id} with {details}" if details else self.id
 
     def make(self, **kwargs: Any) -> gym.Env:
+        """The environment as policies meet it: with a time limit, and with images reduced to frames."""
+        catalog.provide(self.name)
         try:
             with _without_deprecation_notices():
                 env = gym.make(self.id, self.time_limit, disable_env_checker=True, **(self.kwargs | kwargs))
@@ -59,15 +64,23 @@ class Task:
                 f"Cannot make the environment {self.id!r}: {reason} Check the id and install its package; "
                 "write package:Name-v0 for one that a package registers."
             ) from error
+        if scene := getattr(env.unwrapped, "tmp_xml_file_path", None):  # Every maze would leave one behind.
+            Path(scene).unlink(missing_ok=True)
         if env.spec is None or env.spec.max_episode_steps is None:
-            env = gym.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
+            env = gym.wrappers.TimeLimit(env, self._default_limit)
+        if is_image(env.observation_space):
+            env = gym.wrappers.TransformObservation(env, to_frame, FRAME_SPACE)
         return env
+
+    @property
+    def _default_limit(self) -> int:
+        return ATARI_TIME_LIMIT if self.name.startswith("ALE/") else DEFAULT_TIME_LIMIT
 
     def inspect(self) -> tuple[Spaces, int]:
         """The environment's spaces and time limit."""
         with self.make() as env:
             spaces = describe(env.observation_space, env.action_space, self.id)
-            limit = (env.spec and env.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
+            limit = (env.spec and env.spec.max_episode_steps) or self._default_limit
         if not np.isfinite([spaces.action_low, spaces.action_high]).all():
             raise InputError(f"{self.id} has unbounded actions; register it with finite bounds on its action space.")
         return spaces, limit
@@ -76,6 +89,12 @@ class Task:
         """This task, less any argument that points to a file outside the environment's own assets."""
         safe = {key: value for key, value in self.kwargs.items() if not {"/", "\\"} & set(str(value))}
         return replace(self, kwargs=safe)
+
+    @classmethod
+    def chosen(cls, stored: "Task | None", env: str) -> "Task":
+        """The task that a user means by `env`. If it names the stored one, that keeps its arguments."""
+        same = stored is not None and stored.name == cls(env).name
+        return replace(stored.without_paths(), id=env) if stored and same else cls(env)
 
     def require_trusted(self) -> None:
         """Refuse a task read from a file if making it would import a module or open a path that the file chose."""

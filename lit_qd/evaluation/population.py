@@ -3,7 +3,7 @@
 from typing import Any
 
 from lit_qd.data.profile import Profile
-from lit_qd.evaluation.logged import action_distances
+from lit_qd.evaluation.logged import action_distances, disagreement
 from lit_qd.evaluation.rollouts import diversity, returns
 from lit_qd.networks.population import Population
 from lit_qd.rollout import rollout
@@ -11,8 +11,13 @@ from lit_qd.types import Episode, Transition
 
 
 def play(population: Population, profile: Profile, episodes: int, seed: int = 0) -> list[list[Episode]]:
-    """Each agent's deterministic episodes on reset seeds counted from `seed`; none if there is no environment."""
-    return rollout(population, profile.task, range(seed, seed + episodes)) if profile.task and episodes else []
+    """Each agent's episodes on reset seeds counted from `seed`; none if there is no environment.
+
+    Continuous actions are deterministic, and discrete ones are sampled.
+    """
+    if not (profile.task and episodes):
+        return []
+    return rollout(population, profile.task, range(seed, seed + episodes), population.policy.evaluated_by_sampling)
 
 
 def measure(
@@ -30,5 +35,5 @@ def measure(
     if played:
         results |= {"episodes": len(played[0])} | returns(played, profile) | diversity(played, profile, bandwidth)
     if probe is not None:
-        results |= action_distances(population, probe)
+        results |= action_distances(population, probe) | disagreement(population, probe)
     return results

@@ -10,14 +10,17 @@ from torch import Tensor
 from lit_qd.data.profile import Profile
 from lit_qd.functional.diversity import identifiability, kernel_log_determinant, pair_distances
 from lit_qd.metrics import ActionDiversity, KNNEntropy, StateDiversity
-from lit_qd.types import Episode
+from lit_qd.types import FRAME_SIDE, Episode, Spaces
 
 STATES_PER_AGENT = 500  # Drawn for identifiability from each half of the episodes, and for entropy from all.
 ENTROPY_NEIGHBOURS = 12
 
 
 def returns(episodes: list[list[Episode]], profile: Profile) -> dict[str, Any]:
-    """Each agent's return, with the population's mean and worst, raw and on whatever scales are known."""
+    """Each agent's return, with the population's mean and worst, raw and on whatever scales are known.
+
+    Images and the frequencies of discrete actions are left as they are.
+    """
     totals = np.array([[episode.reward.sum() for episode in agent] for agent in episodes])  # [M, E]
     means = totals.mean(1)
     results = {
@@ -44,11 +47,13 @@ def scales(episodes: list[list[Episode]], profile: Profile) -> tuple[Tensor, Ten
     else:
         played = [episode for agent in episodes for episode in agent]
         spreads = _states(played).std(0).tolist(), _actions(played).std(0).tolist()
-    return torch.tensor(spreads[0]).double() + 1e-3, torch.tensor(spreads[1]).double() + 1e-3
+    obs, action = (torch.tensor(spread).double() + 1e-3 for spread in spreads)
+    return torch.ones(1) if profile.spaces.pixels else obs, torch.ones(1) if profile.spaces.action_choices else action
 
 
 def diversity(episodes: list[list[Episode]], profile: Profile, bandwidth: float = 1.0) -> dict[str, Any]:
     """How far apart the agents are. Measures that need two agents, or two episodes, are left out without them."""
+    episodes = [[_as_vectors(episode, profile.spaces) for episode in agent] for agent in episodes]
     obs_scale, action_scale = scales(episodes, profile)
     generator = torch.Generator().manual_seed(0)
 
@@ -89,6 +94,16 @@ def diversity(episodes: list[list[Episode]], profile: Profile, bandwidth: float 
         )
         results["identifiability"] = identifiability(known, unknown).item()
     return results
+
+
+def _as_vectors(episode: Episode, spaces: Spaces) -> Episode:
+    """Frames become 21 × 21 grey levels from 0 to 1, and discrete actions one-hot vectors."""
+    if spaces.pixels:
+        frames = torch.from_numpy(episode.obs).view(-1, FRAME_SIDE, FRAME_SIDE) / 255
+        episode = episode._replace(obs=torch.nn.functional.avg_pool2d(frames, 4).flatten(1).numpy())
+    if spaces.action_choices:
+        episode = episode._replace(action=np.eye(spaces.action_choices, dtype=np.float32)[episode.action])
+    return episode
 
 
 def _states(episodes: list[Episode]) -> Tensor:

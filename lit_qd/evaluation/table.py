@@ -1,19 +1,52 @@
-"""An evaluation's results, one row for each agent."""
+"""An evaluation's results: one row for each agent, and in words what estimates do and do not show."""
 
+from collections.abc import Callable
 from typing import Any
 
-_COLUMNS = {
-    "return": ("returns", ".1f"),
-    "±": ("return_stds", ".1f"),
-    "score": ("normalized_scores", ".1f"),
-    "steps": ("episode_lengths", ".0f"),
-    "action distance": ("action_distances", ".3f"),
+UNSUPPORTED = 0.05  # The share of states with an unsupported action from which an agent is called out.
+
+
+def _amount(value: float) -> str:
+    """A return of any size, with one decimal where that is enough."""
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "return": ("returns", _amount),
+    "±": ("return_stds", _amount),
+    "score": ("normalized_scores", "{:.1f}".format),
+    "steps": ("episode_lengths", "{:.0f}".format),
+    "estimate": ("estimates", _amount),
+    "interval": ("estimate_intervals", lambda ends: " to ".join(map(_amount, ends))),
+    "unsupported": ("unsupported", "{:.0%}".format),
+    "action distance": ("action_distances", "{:.3f}".format),
 }
 
 
 def agent_table(results: dict[str, Any]) -> list[list[str]]:
     """The titles and then the rows, with the columns that were measured."""
-    shown = {
-        title: [format(x, spec) for x in results[key]] for title, (key, spec) in _COLUMNS.items() if key in results
-    }
+    shown = {title: [*map(show, results[key])] for title, (key, show) in _COLUMNS.items() if key in results}
+    for index, matches in enumerate(results.get("descriptor_matches", [])):
+        shown[f"descriptor {index}"] = [f"{match:.2f}" for match in matches]
     return [["agent", *shown], *([str(agent), *cells] for agent, cells in enumerate(zip(*shown.values())))]
+
+
+def verdicts(results: dict[str, Any]) -> list[str]:
+    """Sentences about off-policy estimates; none if there are no estimates."""
+    if "estimates" not in results:
+        return []
+    lines = [f"These are estimates from the logs, whose own mean return is {_amount(results['data_return'])}."]
+    best, *rivals = results["contenders"]
+    if rivals and len(rivals) == len(results["estimates"]) - 1:
+        lines.append("The logs cannot tell these agents apart: every interval overlaps the best estimate's.")
+    elif rivals:
+        lines.append(f"Agent {best} has the best estimate, but the logs cannot tell it from {_agents(sorted(rivals))}.")
+    elif len(results["estimates"]) > 1:
+        lines.append(f"Agent {best} has the best estimate, and its interval lies above all others.")
+    if strays := [agent for agent, share in enumerate(results["unsupported"]) if share > UNSUPPORTED]:
+        lines.append(f"Do not trust {_agents(strays)}: the logs seldom show what their actions do.")
+    return lines
+
+
+def _agents(indices: list[int]) -> str:
+    return f"agent{'s' * (len(indices) > 1)} {', '.join(map(str, indices))}"

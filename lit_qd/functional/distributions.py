@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 
 
 class Gaussian(NamedTuple):
-    """A diagonal Gaussian over pre-tanh actions. Both fields are [..., A]."""
+    """A diagonal Gaussian over pre-tanh actions, unless its owner says otherwise. Both fields are [..., A]."""
 
     mean: Tensor
     log_std: Tensor
@@ -23,6 +23,10 @@ class Gaussian(NamedTuple):
         """Log-density of the pre-tanh action: [..., A] to [...]."""
         deviation = (raw - self.mean) * (-self.log_std).exp()
         return (-0.5 * deviation.square() - self.log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
+
+    def divergence_from_standard(self) -> Tensor:
+        """KL(self ‖ N(0, I)): [..., A] to [...]."""
+        return (0.5 * (self.mean.square() + (2 * self.log_std).exp() - 1) - self.log_std).sum(-1)
 
     def squashed_log_prob(self, raw: Tensor) -> Tensor:
         """Log-density of the action tanh(raw): [..., A] to [...]."""

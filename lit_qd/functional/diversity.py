@@ -27,6 +27,15 @@ def uniqueness(policies: Gaussian, raw: Tensor) -> Tensor:
     return math.log(len(raw)) - (log_probs - own).logsumexp(dim=0)
 
 
+def discrete_uniqueness(log_probs: Tensor) -> Tensor:
+    """The expectation of U over each agent's own actions, from log-probabilities [M, B, K] to [M, B] in [0, log M].
+
+    The sum over agents is M times the mutual information, whose gradient through the mixture is zero.
+    """
+    mixture = log_probs.detach().logsumexp(0) - math.log(len(log_probs))
+    return (log_probs.exp() * (log_probs - mixture)).sum(-1)
+
+
 def distances(points: Tensor) -> Tensor:
     """Euclidean distance between every two rows of [M, D], as [M, M] in float64."""
     return torch.cdist(points.double(), points.double(), compute_mode="donot_use_mm_for_euclid_dist")

@@ -22,6 +22,16 @@ def gradient_alignment(slopes: Tensor) -> Tensor:
     return pairs.mean(-1) / (slopes.shape[1] - 1)
 
 
+def advantage_weight(advantage: Tensor, inverse_temperature: Tensor | float) -> Tensor:
+    """The weight of a logged action in advantage-weighted regression."""
+    return (inverse_temperature * advantage).exp().clamp_max(100)
+
+
+def value_logs(value: Tensor) -> dict[str, Tensor]:
+    """What every learner logs about its Q-values."""
+    return {"q/min": value.amin(), "q/mean": value, "q/max": value.amax()}
+
+
 def hidden_layers(
     x: Tensor, weights: list[Tensor], biases: list[Tensor], activation: Callable[[Tensor], Tensor] = torch.relu_
 ) -> list[Tensor]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lit_qd.networks.policies import OffsetPolicy
+from lit_qd.networks.policies.squashed import OffsetPolicy
 from lit_qd.networks.world import MEMBERS, WorldModel
 
 MODEL_NOISE = 0.2  # On each change of state in a drill, in standard deviations of the logged changes.

@@ -1,5 +1,6 @@
 """Trained policies with their scaling: all that acting needs."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Self
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_qd.errors import InputError
-from lit_qd.networks.policies import POLICIES, Policy
+from lit_qd.networks.policies import POLICIES, Policy, UniformPolicy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.types import Spaces
 
@@ -20,39 +21,66 @@ class Population(nn.Module):
     def __init__(self, policy: Policy, scaling: Scaling, spaces: Spaces) -> None:
         super().__init__()
         self.policy, self.scaling, self.spaces = policy, scaling, spaces
+        self._leading = (), (1,), (policy.num_agents,)
+
+    @classmethod
+    def uniform(cls, spaces: Spaces) -> Self:
+        """One agent that acts at random."""
+        policy = UniformPolicy(1, spaces.action_size, spaces.action_choices, len(spaces.obs_shape))
+        return cls(policy, Scaling(spaces), spaces)
 
     @property
     def num_agents(self) -> int:
         return self.policy.num_agents
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self.scaling.native_action(self.policy(self.scaling.obs(obs)).mean.tanh())
+        return self.scaling.native_action(self.policy.act(self.scaling.obs(obs)))
 
     @torch.no_grad()
     def act(self, obs: Tensor | np.ndarray | Mapping[str, Any]) -> Tensor:
         """Deterministic actions [M, B, A] for observations [M, B, O], or [B, O] if all agents see the same.
 
-        Observations with named parts may also be given as a dictionary of such arrays.
+        Observations with named parts may also be given as a dictionary of such arrays. Pixels are the latest
+        four grey frames, [M, B, 4, 84, 84] from 0 to 255. Discrete actions come back as integers [M, B].
         """
         return self(self._tensor(obs))
 
     @torch.no_grad()
     def sample(self, obs: Tensor | np.ndarray | Mapping[str, Any], generator: torch.Generator | None = None) -> Tensor:
         """Like `act`, with actions drawn from each agent's distribution."""
-        raw = self.policy(self.scaling.obs(self._tensor(obs))).sample(generator)
-        return self.scaling.native_action(raw.tanh())
+        return self.scaling.native_action(self.policy.sample(self.scaling.obs(self._tensor(obs)), generator))
 
     def _tensor(self, obs: Tensor | np.ndarray | Mapping[str, Any]) -> Tensor:
         like = self.scaling.obs_mean
         if isinstance(obs, Mapping) and self.spaces.obs_parts:
             obs = torch.cat([torch.as_tensor(_part(obs, name)).to(like) for name in self.spaces.obs_parts], -1)
         tensor = torch.as_tensor(obs, dtype=like.dtype, device=like.device)
-        if tensor.shape[:-2] not in ((), (1,), (self.num_agents,)) or tensor.ndim < 2 or tensor.shape[-1] != len(like):
+        shape = self.spaces.obs_shape
+        axes = len(shape) + 1  # With the batch.
+        if tensor.ndim < axes or tensor.shape[1 - axes :] != shape or tensor.shape[:-axes] not in self._leading:
+            sizes = ", ".join(map(str, shape))
             raise InputError(
-                f"Expected observations shaped [{self.num_agents}, batch, {len(like)}] or [batch, {len(like)}], "
+                f"Expected observations shaped [{self.num_agents}, batch, {sizes}] or [batch, {sizes}], "
                 f"but got {list(tensor.shape)}."
             )
         return tensor
+
+    def agent(self, index: int) -> "Population":
+        """A population of this one agent, with a copy of only the weights that it uses."""
+        if index not in range(self.num_agents):
+            raise InputError(f"There is no agent {index}; choose from 0 to {self.num_agents - 1}.")
+        state = self.state()
+        state["sizes"]["num_agents"] = 1
+        state["weights"] |= {
+            f"policy.{name}": tensor[index : index + 1].cpu()
+            for name, tensor in self.policy.state_dict().items()
+            if name.startswith(self.policy.per_agent)
+        }
+        return self.from_state(state)
+
+    def digest(self) -> str:
+        """The SHA-256 of the weights."""
+        return hashlib.sha256(b"".join(x.cpu().numpy().tobytes() for x in self.state_dict().values())).hexdigest()
 
     def state(self) -> dict[str, Any]:
         """A copy as plain data and CPU tensors, which `torch.load(weights_only=True)` can read back."""

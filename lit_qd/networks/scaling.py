@@ -1,13 +1,17 @@
 """Conversion between the data's own units and those the networks work in."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 
-from lit_qd.types import Spaces, Transition
+from lit_qd.types import Batch, Spaces
+
+B = TypeVar("B", bound=Batch)
 
 
 class Scaling(nn.Module):
-    """Maps actions to [−1, 1]. Observations and rewards pass unchanged until their buffers are filled."""
+    """Maps continuous actions to [−1, 1] and pixels to [0, 1]. The rest is unchanged until its buffers are filled."""
 
     obs_mean: Tensor
     obs_scale: Tensor
@@ -17,8 +21,9 @@ class Scaling(nn.Module):
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
-        self.register_buffer("obs_mean", torch.zeros(spaces.obs_size))
-        self.register_buffer("obs_scale", torch.ones(spaces.obs_size))
+        self.pixels, self.discrete = spaces.pixels, spaces.action_choices > 0
+        self.register_buffer("obs_mean", torch.zeros(0 if spaces.pixels else spaces.obs_size))
+        self.register_buffer("obs_scale", torch.ones_like(self.obs_mean))
         self.register_buffer("reward_scale", torch.ones(()))
         self.register_buffer("action_low", torch.tensor(spaces.action_low), persistent=False)
         self.register_buffer("action_high", torch.tensor(spaces.action_high), persistent=False)
@@ -30,23 +35,25 @@ class Scaling(nn.Module):
         self.obs_scale.copy_(std.where(std > 1e-6 * mean.abs(), mean.abs().clamp_min(1)))
 
     def obs(self, obs: Tensor) -> Tensor:
-        return (obs - self.obs_mean) / self.obs_scale
+        return obs.to(self.obs_mean.dtype) / 255 if self.pixels else (obs - self.obs_mean) / self.obs_scale
 
     def action(self, action: Tensor) -> Tensor:
         """From the environment's units to [−1, 1]. A dimension whose bounds coincide maps to 0."""
+        if self.discrete:
+            return action
         width = (self.action_high - self.action_low).clamp_min(1e-30)
         return (2 * action - self.action_low - self.action_high) / width
 
     def native_action(self, action: Tensor) -> Tensor:
         """From [−1, 1] to the environment's units."""
-        return torch.lerp(self.action_low, self.action_high, (action + 1) / 2)
+        return action if self.discrete else torch.lerp(self.action_low, self.action_high, (action + 1) / 2)
 
-    def forward(self, batch: Transition) -> Transition:
+    def forward(self, batch: B) -> B:
         """A batch as learners see it, with `terminated` as 0 or 1."""
-        return Transition(
-            self.obs(batch.obs),
-            self.action(batch.action),
-            batch.reward / self.reward_scale,
-            self.obs(batch.next_obs),
-            batch.terminated.to(batch.reward.dtype),
+        return batch._replace(  # type: ignore[return-value]
+            obs=self.obs(batch.obs),
+            action=self.action(batch.action),
+            reward=batch.reward / self.reward_scale,
+            next_obs=self.obs(batch.next_obs),
+            terminated=batch.terminated.to(batch.reward.dtype),
         )

@@ -1,8 +1,10 @@
 """Many independent networks of one shape, run as one."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -10,14 +12,18 @@ from torch import Tensor, nn
 from lit_qd.functional.values import hidden_layers
 
 
-class StackedMLP(nn.Module):
+class MixedPrecision(nn.Module):
+    """A network whose hidden layers compute in `compute_dtype`, if one is set. Its weights keep full precision."""
+
+    compute_dtype: torch.dtype | None = None
+
+
+class StackedMLP(MixedPrecision):
     """`count` networks, from [count, B, inputs] to [count, B, outputs].
 
     They have ReLUs and EDAC's initialisation, or with `smooth` SiLUs and the wider initialisation that those need.
-    Hidden layers compute in `compute_dtype`, if one is set. Weights and the output head keep full precision.
+    The output head computes in full precision, unless it is as wide as a hidden layer and as costly.
     """
-
-    compute_dtype: torch.dtype | None = None
 
     def __init__(
         self,
@@ -26,11 +32,12 @@ class StackedMLP(nn.Module):
         outputs: int,
         hidden_size: int,
         depth: int,
-        head_scale: float,
+        head_scale: float = 3e-3,
         smooth: bool = False,
+        wide_head: bool = False,
     ) -> None:
         super().__init__()
-        self.activation = nn.functional.silu if smooth else torch.relu_
+        self.activation, self.wide_head = nn.functional.silu if smooth else torch.relu_, wide_head
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for fan_in, fan_out in pairwise([inputs, *[hidden_size] * depth]):
             self.weights.append(_uniform((2 if smooth else 1) * fan_in**-0.5, count, fan_in, fan_out))
@@ -50,7 +57,53 @@ class StackedMLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         hidden, head, head_bias = self.features(x)
+        if self.wide_head:
+            return torch.bmm(hidden, head.to(hidden.dtype)) + head_bias
         return torch.baddbmm(head_bias, hidden.to(head.dtype), head)
+
+    @torch.no_grad()
+    def orthogonal(self, gain: float = 1.0, head_gain: float = 1.0) -> Self:
+        """Start from orthogonal weights and zero biases instead."""
+        weights, biases = self.layers()
+        for weight, bias in zip(weights, biases):
+            _orthogonal(weight, head_gain if weight is weights[-1] else gain)
+            bias.zero_()
+        return self
+
+    @torch.no_grad()
+    def like_torch(self) -> Self:
+        """Start as `nn.Linear` does instead."""
+        for weight, bias in zip(*self.layers()):
+            for tensor in (weight, bias):
+                tensor.uniform_(-1, 1).div_(math.sqrt(weight.shape[1]))
+        return self
+
+
+class Trunk(MixedPrecision):
+    """`count` times tanh(LayerNorm(Linear)), from [count, B, inputs] to [count, B, outputs] in the compute type."""
+
+    def __init__(self, count: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(_orthogonal(torch.empty(count, inputs, outputs), 1.0))
+        self.bias, self.shift = (nn.Parameter(torch.zeros(count, 1, outputs)) for _ in range(2))
+        self.gain = nn.Parameter(torch.ones(count, 1, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        dtype = self.compute_dtype or x.dtype
+        linear = torch.bmm(x.to(dtype), self.weight.to(dtype)) + self.bias
+        normed = torch.addcmul(self.shift, nn.functional.layer_norm(linear, linear.shape[-1:]), self.gain)
+        return (2 * (2 * normed).sigmoid() - 1).to(dtype)  # This is tanh, and several times as fast on a CPU.
+
+
+class NormedMLP(StackedMLP):
+    """URLB's networks: a `Trunk`, one ReLU layer and a head. With `shared` there is one trunk, fed the first input."""
+
+    def __init__(self, count: int, inputs: int, outputs: int, hidden_size: int, shared: bool = False) -> None:
+        super().__init__(count, hidden_size, outputs, hidden_size, 1)
+        self.trunk = Trunk(1 if shared else count, inputs, hidden_size)
+
+    def features(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return super().features(self.trunk(x[: len(self.trunk.weight)]).expand(len(x), -1, -1))
 
 
 @contextmanager
@@ -72,3 +125,9 @@ def frozen(*modules: nn.Module) -> Iterator[None]:
 
 def _uniform(bound: float, *shape: int) -> Tensor:
     return torch.empty(shape).uniform_(-bound, bound)
+
+
+def _orthogonal(weights: Tensor, gain: float) -> Tensor:
+    for weight in weights:
+        nn.init.orthogonal_(weight, gain)
+    return weights

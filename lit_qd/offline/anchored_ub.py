@@ -27,9 +27,10 @@ from lit_qd.networks.policies import LearnedOffsetPolicy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import frozen
 from lit_qd.networks.world import MEMBERS, WorldModel
-from lit_qd.offline.offset_clones import SHORTEST_PLAN, supervised_updates
+from lit_qd.offline.offset_clones import supervised_updates
 from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam, clip_each
+from lit_qd.training.processes import mean_over_processes
 from lit_qd.types import Logs, Transition
 
 # States and rewards are in standard deviations of the data, which is why one set of numbers serves any task.
@@ -125,7 +126,7 @@ class AnchoredUB(Learner):
         """Plan the run, favour the better episodes and their openings, and choose where imagined episodes begin."""
         require_range(4, batch_size=data.batch_size)
         self.default_updates = (self.model_updates or supervised_updates(data)) + AGENT_UPDATES
-        planned = max(max_steps or self.default_updates, SHORTEST_PLAN)
+        planned = self.planned_updates(max_steps)
         # A run of another length stretches both phases. A shorter one takes its cut from the model first.
         agent_steps = max(planned * AGENT_UPDATES // self.default_updates, min(planned // 4, AGENT_UPDATES))
         self.model_steps = self.model_optimizer.planned_steps = self.model_updates or planned - agent_steps
@@ -133,7 +134,7 @@ class AnchoredUB(Learner):
 
         dataset, scaling = data.dataset, self.population.scaling
         lengths, quality = dataset.episode_lengths, episode_weights(dataset)
-        length, firsts = ((quality * lengths).sum() / quality.sum()).item(), lengths.cumsum(0) - lengths
+        length, firsts = ((quality * lengths).sum() / quality.sum()).item(), dataset.episode_starts
         age = torch.arange(len(dataset)) - firsts.repeat_interleave(lengths)
         # The last quarter of each batch is drawn evenly, so that the model also learns from the data's failures.
         self.favoured = data.batch_size * 3 // 4
@@ -142,7 +143,7 @@ class AnchoredUB(Learner):
         generator = torch.Generator().manual_seed(0)
         evenly = torch.randint(len(dataset), (STARTS // 4,), generator=generator)
         rows = torch.cat([data.favoured_rows(STARTS - len(evenly), generator), evenly])
-        logged = scaling(Transition(*(field[rows] for field in dataset.transitions)))
+        logged = scaling(dataset.rows(rows))
         ground = Ground(
             first_obs=scaling.obs(dataset.obs[firsts[torch.multinomial(quality, STARTS, True, generator=generator)]]),
             any_obs=logged.obs,
@@ -157,6 +158,9 @@ class AnchoredUB(Learner):
         self.imagination = Imagination(
             self.num_agents, self.imagined_episodes, self.horizon, ground, length, int(lengths.max())
         )
+
+    def local_state(self) -> dict[str, Tensor]:
+        return self.imagination.state_dict(prefix="imagination.")
 
     def phase(self, updates: int) -> str:
         return "model" if updates < self.model_steps else "agents"
@@ -247,7 +251,7 @@ class AnchoredUB(Learner):
         total = weight.sum((1, 2))
         latest = torch.where(total > 0, (weight * obs).sum((1, 2)) / total.clamp_min(1e-6), self.mean_states)
         # One update's mean is noisy. So the value is a running mean, and only the gradient is this update's.
-        self.mean_states.lerp_(latest.detach(), 0.05)
+        self.mean_states.lerp_(mean_over_processes(latest.detach())[0], 0.05)
         own = self.mean_states + latest - latest.detach()
         # U is sampled at every agent's bandwidth, and each agent keeps the value at its own.
         bandwidth = BANDWIDTH * (-self.caution).exp()
@@ -266,7 +270,7 @@ class AnchoredUB(Learner):
         trials, length = self.imagination.trials, self.imagination.length
         failures = failed[:, :trials].float().mean(-1) * max(1, length / self.horizon)
         shortfall = (going * (self.usual_reward - reward))[..., :trials].mean((1, 2)) / self.reward_size
-        self.trial_record.lerp_(torch.stack([failures, shortfall]), 0.03)
+        self.trial_record.lerp_(mean_over_processes(torch.stack([failures, shortfall]))[0], 0.03)
         strain = torch.maximum(self.trial_record[0] / FAILURE_RATE, self.trial_record[1] / SHORTFALL)
         self.caution.add_(0.002 * (strain - self.uniqueness_weight).clamp_max(4)).clamp_(0, 2)
 

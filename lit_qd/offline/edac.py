@@ -12,4 +12,4 @@ class EDAC(UB):
     """A single policy from logged data."""
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(num_agents=1, uniqueness_weight=0.0, actor_bonus=False, **kwargs)
+        super().__init__(num_agents=1, uniqueness_weight=0.0, actor_bonus=False, descriptors=None, **kwargs)

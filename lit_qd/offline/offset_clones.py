@@ -1,6 +1,7 @@
 """Offset clones: the cheap way to a population, and the control that every other one has to beat.
 
 One policy N(μ(s), σ(s)) is cloned from the data. Agent m acts tanh(μ + σ·z_m), with fixed, evenly spread z_m.
+With discrete actions, z_m is added to the clone's logits.
 """
 
 import torch
@@ -9,14 +10,13 @@ from torch import Tensor
 from lit_qd.data.offline import OfflineData
 from lit_qd.data.profile import Profile
 from lit_qd.errors import require_positive, require_range
-from lit_qd.functional.distributions import cloning_loss
-from lit_qd.networks.policies import FixedOffsetPolicy
+from lit_qd.functional.distributions import Gaussian, cloning_loss
+from lit_qd.networks.critics import chosen
+from lit_qd.networks.policies import FixedOffsetPolicy, OffsetCategoricalPolicy, Policy
 from lit_qd.networks.scaling import Scaling
-from lit_qd.training.learner import Learner
+from lit_qd.training.learner import SHORTEST_PLAN, Learner
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Transition
-
-SHORTEST_PLAN = 1000  # A run of fewer updates is a trial run: it stops part of the way through this plan.
 
 
 def spread_evenly(count: int, size: int) -> Tensor:
@@ -40,7 +40,7 @@ def supervised_updates(data: OfflineData) -> int:
 class OffsetClones(Learner):
     """One cloned policy, shifted by a fixed amount for each agent."""
 
-    default_batch_size = 1024
+    actions = ("continuous", "discrete")
 
     def __init__(
         self,
@@ -53,7 +53,8 @@ class OffsetClones(Learner):
         Args:
             num_agents: M, the size of the population.
             hidden_size: Width of the clone's two hidden layers.
-            offset: The root mean square of the offsets, in units of the clone's standard deviation.
+            offset: The root mean square of the offsets, in units of the clone's standard deviation, or in
+                logits.
             learning_rate: At its peak.
         """
         super().__init__()
@@ -63,22 +64,25 @@ class OffsetClones(Learner):
         self.num_agents, self.hidden_size, self.offset = num_agents, hidden_size, offset
         self.learning_rate = learning_rate
 
-    def build(self, profile: Profile, scaling: Scaling) -> FixedOffsetPolicy:
+    def build(self, profile: Profile, scaling: Scaling) -> Policy:
         assert profile.statistics is not None
         scaling.standardize(profile.statistics.obs_mean, profile.statistics.obs_std)
         spaces = profile.spaces
-        policy = FixedOffsetPolicy(self.num_agents, spaces.obs_size, spaces.action_size, self.hidden_size)
-        policy.offsets.copy_(self.offset * spread_evenly(self.num_agents, spaces.action_size)[:, None])
+        sizes = self.num_agents, spaces.obs_size, spaces.action_choices or spaces.action_size, self.hidden_size
+        policy = OffsetCategoricalPolicy(*sizes, spaces.pixels) if spaces.action_choices else FixedOffsetPolicy(*sizes)
+        policy.offsets.copy_(self.offset * spread_evenly(self.num_agents, sizes[2])[:, None])
+        self.default_batch_size = 32 if spaces.pixels else 1024
         self.optimizer = Adam(policy.clone, self.learning_rate)
         return policy
 
     def study(self, data: OfflineData, max_steps: int | None) -> None:
         self.default_updates = supervised_updates(data)
-        self.optimizer.planned_steps = max(max_steps or self.default_updates, SHORTEST_PLAN)
+        self.optimizer.planned_steps = self.planned_updates(max_steps)
 
     def update(self, batch: Transition, phase: str) -> Logs:
         policy = self.population.policy
-        assert isinstance(policy, FixedOffsetPolicy)
-        loss = cloning_loss(policy.clone(batch.obs), batch.action)
+        assert isinstance(policy, FixedOffsetPolicy | OffsetCategoricalPolicy)
+        clone = policy.clone(batch.obs)
+        loss = cloning_loss(clone, batch.action) if isinstance(clone, Gaussian) else -chosen(clone, batch.action).mean()
         self.optimizer.descend(loss)
         return {"loss/cloning": loss}

@@ -10,30 +10,26 @@ terminal state, bonus included. All losses are computed before any weight moves.
 
 import copy
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lit_qd.data.profile import Profile, Statistics
+from lit_qd.data.offline import OfflineData
+from lit_qd.data.profile import Profile
 from lit_qd.errors import InputError, require_positive, require_range
 from lit_qd.functional.distributions import Gaussian
 from lit_qd.functional.diversity import uniqueness
-from lit_qd.functional.values import gradient_alignment
+from lit_qd.functional.values import gradient_alignment, value_logs
 from lit_qd.networks.critics import Critics
 from lit_qd.networks.policies import GaussianPolicy
+from lit_qd.networks.population import Population
 from lit_qd.networks.scaling import Scaling
+from lit_qd.offline.descriptors import Descriptors
+from lit_qd.offline.rescaling import rescale_unusual
 from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam, polyak
-from lit_qd.types import Logs, Transition
-
-
-def rescale_unusual(statistics: Statistics, scaling: Scaling) -> None:
-    """Bring data into the range that the paper's settings suit. Data already in it, as locomotion is, stays raw."""
-    mean, std = torch.tensor(statistics.obs_mean), torch.tensor(statistics.obs_std)
-    if (mean.abs() + std).max() > 30 or ((std > 0) & (std < 1e-2)).any():
-        scaling.standardize(statistics.obs_mean, statistics.obs_std)
-    if statistics.reward_magnitude > 0 and not 0.1 <= statistics.reward_magnitude <= 30:
-        scaling.reward_scale.fill_(statistics.reward_magnitude / 4)  # Walker2d's rewards are about 4.
+from lit_qd.types import Batch, Episode, Logs, Tagged
 
 
 class UB(Learner):
@@ -55,6 +51,8 @@ class UB(Learner):
         backup_entropy: bool = True,
         actor_bonus: bool = False,
         rescale: bool = True,
+        standardize: bool = False,
+        descriptors: list[dict[str, Any]] | None = None,
     ) -> None:
         """
         Args:
@@ -70,6 +68,8 @@ class UB(Learner):
             backup_entropy: Whether the value target includes the policy's entropy.
             actor_bonus: Also put λ·U in the actor's loss, which the paper does not.
             rescale: Standardise observations, and scale rewards, if they are far from the size of locomotion data.
+            standardize: Standardise observations in any case. The paper does not, but narrow networks need it.
+            descriptors: Behaviours for chosen agents to follow, such as [{agent: 0, path: [[0, 0], [2, 1]]}].
         """
         super().__init__()
         require_range(1, num_agents=num_agents, num_critics=num_critics, hidden_size=hidden_size, depth=depth)
@@ -82,13 +82,17 @@ class UB(Learner):
         self.uniqueness_weight, self.critic_diversity_weight = uniqueness_weight, critic_diversity_weight
         self.gamma, self.tau, self.learning_rate = gamma, tau, learning_rate
         self.backup_entropy, self.actor_bonus, self.rescale = backup_entropy, actor_bonus, rescale
+        self.standardize, self.descriptors = standardize, descriptors
+        self.steering = Descriptors(descriptors or [], num_agents)
 
     def build(self, profile: Profile, scaling: Scaling) -> GaussianPolicy:
         if self.rescale and profile.statistics:
             rescale_unusual(profile.statistics, scaling)
+        if self.standardize and profile.statistics:
+            scaling.standardize(profile.statistics.obs_mean, profile.statistics.obs_std)
         sizes = profile.spaces.obs_size, profile.spaces.action_size, self.hidden_size, self.depth
         actors = GaussianPolicy(self.num_agents, *sizes)
-        self.critics = Critics(self.num_agents, self.num_critics, *sizes)
+        self.critics = Critics.plain(self.num_agents, self.num_critics, *sizes)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_temperature = nn.ParameterList([torch.zeros(self.num_agents, 1)])
         self.critic_optimizer = Adam(self.critics, self.learning_rate)
@@ -96,10 +100,14 @@ class UB(Learner):
         self.temperature_optimizer = Adam(self.log_temperature, self.learning_rate)
         return actors
 
-    def update(self, batch: Transition, phase: str) -> Logs:
+    def study(self, data: OfflineData, max_steps: int | None) -> None:
+        if self.descriptors:
+            data.tag(self.steering.bonuses(data.dataset))
+
+    def update(self, batch: Batch, phase: str) -> Logs:
         """Take one step of Algorithm 1 for all agents at once."""
         temperature = self.log_temperature[0].detach().exp()  # [M, 1]
-        target, bonus = self.td_target(batch, temperature)
+        target, bonus_logs = self.td_target(batch, temperature)
 
         actor_loss, entropy = self.actor_loss(batch.obs, temperature)
         actor_gradients = self.actor_optimizer.gradients(actor_loss.sum())
@@ -114,21 +122,27 @@ class UB(Learner):
             "loss/actor": actor_loss,
             **critic_logs,
             "policy/entropy": entropy,
-            "policy/uniqueness": bonus,
+            **bonus_logs,
             "policy/temperature": temperature,
             **{f"agent_temperature/{agent}": value for agent, value in enumerate(temperature)},
         }
 
     @torch.no_grad()
-    def td_target(self, batch: Transition, temperature: Tensor) -> tuple[Tensor, Tensor]:
-        """The value target and the uniqueness in it, both [M, B]. The bonus is taken at s′ and not discounted."""
+    def td_target(self, batch: Batch, temperature: Tensor) -> tuple[Tensor, Logs]:
+        """The value target, [M, B]. The bonus is taken at s′ and not discounted."""
         policies = self.population.policy(batch.next_obs)
         raw = policies.sample()
         value = self.targets(batch.next_obs, raw.tanh()).amin(1)
         if self.backup_entropy:
             value = value - temperature * policies.squashed_log_prob(raw)
+        bonus, logs = self.bonus(batch, policies, raw)
+        reward = batch.reward + batch.tags.T if isinstance(batch, Tagged) else batch.reward
+        return reward + (1 - batch.terminated) * (self.uniqueness_weight * bonus + self.gamma * value), logs
+
+    def bonus(self, batch: Batch, policies: Gaussian, raw: Tensor) -> tuple[Tensor, Logs]:
+        """U [M, B] for each agent's pre-tanh action `raw` at the next states."""
         bonus = uniqueness(policies, raw)
-        return batch.reward + (1 - batch.terminated) * (self.uniqueness_weight * bonus + self.gamma * value), bonus
+        return bonus, {"policy/uniqueness": bonus}
 
     def actor_loss(self, obs: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
         """Each agent's loss and entropy, both [M]."""
@@ -140,7 +154,7 @@ class UB(Learner):
             loss = loss - self.uniqueness_weight * uniqueness(policies, raw)
         return loss.mean(-1), -log_prob.detach().mean(-1)
 
-    def critic_loss(self, batch: Transition, target: Tensor) -> tuple[Tensor, Logs]:
+    def critic_loss(self, batch: Batch, target: Tensor) -> tuple[Tensor, Logs]:
         """Each agent's loss, [M], summed over its critics as in EDAC."""
         if self.critic_diversity_weight:
             value, slopes = self.critics.with_slopes(batch.obs, batch.action)
@@ -148,22 +162,19 @@ class UB(Learner):
         else:
             value, alignment = self.critics(batch.obs, batch.action), target.new_zeros(())
         error = (value - target[:, None]).square().mean(-1).sum(-1)
-        logs = {"loss/alignment": alignment, "q/min": value.amin(), "q/mean": value, "q/max": value.amax()}
-        return error + self.critic_diversity_weight * alignment, logs
+        return error + self.critic_diversity_weight * alignment, {"loss/alignment": alignment, **value_logs(value)}
 
     def temperature_loss(self, entropy: Tensor) -> Tensor:
         """[M]. Steers each agent's entropy to −A."""
         return self.log_temperature[0][:, 0] * (entropy + self.profile.spaces.action_size)
 
+    def after_evaluation(self, population: Population, results: dict[str, Any], played: list[list[Episode]]) -> None:
+        if self.descriptors and played:
+            results["descriptor_matches"] = self.steering.matches(played)
+
     def value_range(self, logs: dict[str, float]) -> tuple[float, float] | None:
-        statistics = self.profile.statistics
-        if not (logs and statistics and self.gamma < 1):
-            return None
-        scale, actions = self.population.scaling.reward_scale.item(), self.profile.spaces.action_size
         # Entropy lies between its target, −A, and that of uniform actions. Values still hold what it paid earlier,
         # when the temperature was nearer its start of 1.
-        entropy_weight = max(logs["policy/temperature"], 1.0) * actions * self.backup_entropy
-        low = statistics.reward_min / scale - entropy_weight
-        high = statistics.reward_max / scale + entropy_weight * math.log(2)
-        high += self.uniqueness_weight * math.log(self.num_agents)
-        return min(low, 0) / (1 - self.gamma), max(high, 0) / (1 - self.gamma)
+        entropy = max(logs["policy/temperature"], 1.0) * self.profile.spaces.action_size * self.backup_entropy
+        bonuses = entropy * math.log(2) + self.uniqueness_weight * math.log(self.num_agents)
+        return self.discounted_range(self.gamma, entropy + self.steering.weight, bonuses + self.steering.weight)

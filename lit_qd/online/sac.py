@@ -8,23 +8,25 @@ The update is EDAC's without the gradient penalty. The policy is kept at every e
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from lit_qd.data.online import OnlineData
 from lit_qd.data.recording import Recording, record_population
 from lit_qd.envs.references import References
 from lit_qd.errors import require_range
+from lit_qd.folder import RunFolder
 from lit_qd.networks.population import Population
 from lit_qd.offline.edac import EDAC
 from lit_qd.rollout import random_return
-from lit_qd.training.checkpoints import write_population
-from lit_qd.training.folder import RunFolder
+from lit_qd.training.saving import write_population
+from lit_qd.types import Episode
 
 
 class SAC(EDAC):
     """A single policy, learned by acting."""
 
     online = True
+    collection: ClassVar[dict[str, int]] = {"num_envs": 1, "random_steps": 10_000}
     default_updates = 1_000_000
 
     def __init__(
@@ -42,7 +44,14 @@ class SAC(EDAC):
             record_steps: Size of the medium and of the expert dataset; 0 records nothing.
             medium_share: How good the medium policy is, from 0 for random to 1 for the expert.
         """
-        super().__init__(num_critics=num_critics, depth=depth, critic_diversity_weight=0.0, rescale=False, **kwargs)
+        super().__init__(
+            num_critics=num_critics,
+            depth=depth,
+            critic_diversity_weight=0.0,
+            rescale=False,
+            standardize=False,
+            **kwargs,
+        )
         require_range(0, record_steps=record_steps)
         require_range(0, 1, medium_share=medium_share)
         self.record_steps, self.medium_share = record_steps, medium_share
@@ -52,7 +61,7 @@ class SAC(EDAC):
     def data(self) -> OnlineData:
         return self.trainer.datamodule  # type: ignore[attr-defined]
 
-    def after_evaluation(self, population: Population, results: dict[str, Any]) -> None:
+    def after_evaluation(self, population: Population, results: dict[str, Any], played: list[list[Episode]]) -> None:
         score = results.get("mean_return")
         if score is not None and (not self.records or score > self.records[-1]["return"]):
             self.records.append({"return": score, "steps": self.data.replay.size, "population": population.state()})

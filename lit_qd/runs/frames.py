@@ -36,21 +36,20 @@ class Footage:
 
 def film(population: Population, task: Task, steps: int, size: int, seed: int) -> Footage:
     """Play up to `steps` steps of one episode for each agent, drawn at most `size` pixels a side."""
-    with camera(task, size) as env:
-        actions = [agent[0].action[:steps] for agent in rollout(population, task, [seed])]
-        rate = env.metadata.get("render_fps") or MAX_FPS
+    with camera(task, size) as (env, draw, rate):
+        played = rollout(population, task, [seed], population.policy.evaluated_by_sampling)
+        actions = [agent[0].action[:steps] for agent in played]
+        rate = rate or MAX_FPS
         stride = math.ceil(rate / MAX_FPS)
         moments = max(map(len, actions)) // stride + 1
         frames = []
-        for agent, played in enumerate(actions):
+        for agent, taken in enumerate(actions):
             env.reset(seed=seed)
-            own = [_labelled(env.render(), size, f"agent {agent}")]
-            for step, action in enumerate(played, 1):
+            own = [_labelled(draw(), size, f"agent {agent}")]
+            for step, action in enumerate(taken, 1):
                 terminated = env.step(action)[2]
                 if terminated or step % stride == 0:
-                    own.append(
-                        _labelled(env.render(), size, f"agent {agent}" + f": ended at {step}" * bool(terminated))
-                    )
+                    own.append(_labelled(draw(), size, f"agent {agent}" + f": ended at {step}" * bool(terminated)))
             frames.append((own + own[-1:] * moments)[:moments])
     return Footage(frames, rate / stride)
 

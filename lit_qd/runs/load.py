@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lit_qd.checkpoints import read_checkpoint
 from lit_qd.data.profile import Profile
 from lit_qd.envs.spaces import require_match
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
+from lit_qd.folder import RunFolder, find_checkpoint
 from lit_qd.networks.population import Population
-from lit_qd.training.checkpoints import read_checkpoint
-from lit_qd.training.folder import RunFolder, find_checkpoint
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,14 @@ class Run:
 
     population: Population
     profile: Profile
-    folder: RunFolder
+    checkpoint: Path
     config: dict[str, Any]
     updates: int | None
     journal: dict[str, Any]
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder.around(self.checkpoint)
 
 
 def load_run(run: str | Path) -> Run:
@@ -31,7 +35,7 @@ def load_run(run: str | Path) -> Run:
     return Run(
         Population.from_state(checkpoint["population"]),
         Profile.from_dict(checkpoint["profile"]),
-        RunFolder.around(path),
+        path,
         checkpoint.get("config", {}),
         checkpoint.get("global_step"),
         checkpoint.get("callbacks", {}).get("Journal", {}),
@@ -46,10 +50,10 @@ def load_population(run: str | Path) -> Population:
 def playable(profile: Profile, env: str | None = None) -> Profile:
     """A stored profile, with an environment that is safe to make and fits its spaces. `env` replaces the stored one."""
     task = profile.task
-    if env and task and task.name == Task(env).name:
-        task = replace(task.without_paths(), id=env)
-    elif env:
-        task, profile = Task(env), replace(profile, references=None)
+    if env:
+        task = Task.chosen(task, env)
+        if not (profile.task and profile.task.name == task.name):
+            profile = replace(profile, references=None)
     elif task:
         task.require_trusted()
     else:

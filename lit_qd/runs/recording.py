@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-from minari.storage import get_dataset_path
-
-from lit_qd.data import builtin
 from lit_qd.data.profile import Profile
 from lit_qd.data.recording import Recording, record_population
-from lit_qd.data.sources import is_id
+from lit_qd.data.sources import destination
+from lit_qd.envs.task import Task
 from lit_qd.errors import InputError, require_range
 from lit_qd.networks.population import Population
 from lit_qd.runs.load import load_run, playable
@@ -24,7 +22,7 @@ def record(
     """Record a Minari dataset of whole episodes, the agents taking turns, and return its folder.
 
     Args:
-        run: A run folder, a checkpoint or a population.
+        run: A run folder, a checkpoint, a population, or `random` for uniformly random actions in `env`.
         output: A Minari id such as `mine/walker-v0`, stored where Minari looks for it, or any other path.
         steps: The least number of steps.
         seed: Fixes the start states and the sampled actions.
@@ -35,20 +33,17 @@ def record(
     require_range(0, seed=seed)
     if isinstance(run, Population):
         population, profile = Population.from_state(run.state()), Profile(run.spaces, None)
+    elif run == "random" and not Path(run).exists():
+        if not env or deterministic:
+            raise InputError("A random policy needs an environment (--env), and cannot be deterministic.")
+        population = Population.uniform(Task(env).inspect()[0])
+        profile = Profile(population.spaces, None)
     else:
         loaded = load_run(run)
         population, profile = loaded.population, loaded.profile
     profile = playable(profile, env)
     assert profile.task is not None
-    if is_id(output):
-        name, path = str(output), get_dataset_path(str(output))
-        if name.startswith(builtin.NAMESPACE):
-            raise InputError(
-                f"Ids under {builtin.NAMESPACE} belong to the built-in data; choose another, like mine/a-v0."
-            )
-    else:
-        path = Path(output).expanduser()
-        name = path.name if is_id(path.name) else "recording-v0"
+    name, path = destination(output)
     description = f"{'Deterministic' if deterministic else 'Sampled'} actions of {population.num_agents} lit_qd agents."
     recording = Recording(name, profile.task, profile.references, description)
     record_population(population, recording, path, steps, seed, not deterministic)

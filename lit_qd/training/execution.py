@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from lit_qd.types import Logs, Transition
+from lit_qd.training.processes import process_count
+from lit_qd.types import Batch, Logs
 
-Step = Callable[[Transition], Tensor]
+Step = Callable[[Batch], Tensor]
 
 _INDUCTOR_OPTIONS: dict[str, Any] = {
     "fallback_random": True,  # Draw the same numbers as an eager update.
@@ -22,12 +23,12 @@ _INDUCTOR_OPTIONS: dict[str, Any] = {
 class Update(nn.Module):
     """A function that changes `owner`'s tensors in place. Calling this returns its logs as one vector."""
 
-    def __init__(self, owner: nn.Module, function: Callable[[Transition], Logs]) -> None:
+    def __init__(self, owner: nn.Module, function: Callable[[Batch], Logs]) -> None:
         super().__init__()
         self.owner, self.function = owner, function
         self.names: list[str] = []  # Of the logs; known after the first call.
 
-    def forward(self, batch: Transition) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor:
         logs = self.function(batch)
         self.names = list(logs)
         return torch.stack([value.detach().float().mean() for value in logs.values()])
@@ -36,7 +37,7 @@ class Update(nn.Module):
         return dict(self.named_parameters()) | dict(self.named_buffers())
 
 
-def trace(update: Update, example: Transition) -> torch.fx.GraphModule:
+def trace(update: Update, example: Batch) -> torch.fx.GraphModule:
     """Record a whole update, backward passes and optimiser steps included, as one graph of tensor operations.
 
     The graph takes `update.tensors()` followed by a batch's fields. It is traced on tensors without values, so
@@ -47,12 +48,12 @@ def trace(update: Update, example: Transition) -> torch.fx.GraphModule:
     state = update.tensors()
 
     def flat(*tensors: Tensor) -> tuple[Tensor]:
-        return (functional_call(update, dict(zip(state, tensors)), (Transition(*tensors[len(state) :]),)),)
+        return (functional_call(update, dict(zip(state, tensors)), (type(example)(*tensors[len(state) :]),)),)
 
     return make_fx(flat, tracing_mode="fake")(*state.values(), *example)
 
 
-def compiled(update: Update, example: Transition) -> Step:
+def compiled(update: Update, example: Batch) -> Step:
     """Fuse the traced update into native kernels."""
     from torch._inductor import standalone_compile
 
@@ -68,9 +69,9 @@ def compiled(update: Update, example: Transition) -> Step:
     return lambda batch: kernel(*state, *batch)[0]
 
 
-def captured(step: Step, update: Update, example: Transition) -> Step:
+def captured(step: Step, update: Update, example: Batch) -> Step:
     """Record `step` as a CUDA graph, so that an update is one launch and the host never waits for it."""
-    inputs = Transition(*(field.clone() for field in example))
+    inputs = type(example)(*(field.clone() for field in example))
     device = example.obs.device
     state = [tensor.detach() for tensor in update.tensors().values()]
     # Capture needs warm-up runs on a side stream. Their effects on weights and the random stream are undone.
@@ -87,7 +88,7 @@ def captured(step: Step, update: Update, example: Transition) -> Step:
     for tensor, before in zip(state, saved):
         tensor.copy_(before)
 
-    def replay(batch: Transition) -> Tensor:
+    def replay(batch: Batch) -> Tensor:
         for static, field in zip(inputs, batch):
             static.copy_(field, non_blocking=True)
         graph.replay()
@@ -96,7 +97,7 @@ def captured(step: Step, update: Update, example: Transition) -> Step:
     return replay
 
 
-def prepare(update: Update, example: Transition, compile: bool) -> Step:
+def prepare(update: Update, example: Batch, compile: bool) -> Step:
     """The fastest way to run `update` on batches like `example`."""
     step: Step = compiled(update, example) if compile else update
-    return captured(step, update, example) if example.obs.is_cuda else step
+    return captured(step, update, example) if example.obs.is_cuda and process_count() == 1 else step

@@ -38,6 +38,8 @@ class Progress(ProgressBar):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         assert isinstance(pl_module, Learner)
+        if not trainer.is_global_zero:
+            return
         if self.bar is None:  # Started after the first update, so that compilation does not count towards the rate.
             self.bar = _Bar(pl_module.work, trainer.global_step, trainer.max_steps)
         else:
@@ -58,4 +60,4 @@ class Progress(ProgressBar):
         self.on_train_end(trainer, pl_module)
 
     def disable(self) -> None:
-        pass  # Lightning calls this on every process but the first, and there is only one.
+        pass  # Lightning calls this on every process but the first, where no bar is ever made.

@@ -5,8 +5,8 @@ from typing import Any
 
 from lit_qd.data.profile import Profile
 from lit_qd.errors import InputError
+from lit_qd.folder import RunFolder
 from lit_qd.networks.population import Population
-from lit_qd.training.folder import RunFolder
 from lit_qd.training.learner import Learner
 
 
@@ -50,7 +50,8 @@ def continues_in_place(
     return (
         folder.checkpoint == path.absolute()
         and folder.path.parent.resolve() == root.resolve()
-        and all(before[section] == config[section] for section in ("model", "data"))
+        and before["model"]["init_args"].items() <= config["model"]["init_args"].items()
+        and before["data"].items() <= config["data"].items()
         and profile.has_data(checkpoint["profile"]["sources"])
         and not extended
     )

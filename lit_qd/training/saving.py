@@ -1,15 +1,39 @@
-"""When checkpoints are saved: periodically, on a signal, and at the end."""
+"""Saving checkpoints: periodically, on a signal, and at the end."""
 
 import signal
 import threading
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.io import CheckpointIO
 
+from lit_qd.checkpoints import read_checkpoint, write_checkpoint
+from lit_qd.data.profile import Profile
 from lit_qd.errors import Diverged
+from lit_qd.networks.population import Population
 from lit_qd.training.learner import evaluation_due
+
+
+def write_population(population: Population, profile: Profile, path: Path) -> None:
+    """Save policies alone: enough to act, evaluate, render and record, but not to resume."""
+    write_checkpoint({"population": population.state(), "profile": asdict(profile)}, path)
+
+
+class SafeCheckpointIO(CheckpointIO):
+    """Lightning's own writer may overwrite in place, and ignores a read-only folder."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(checkpoint, Path(path))
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)
 
 
 class Saver(Callback):
@@ -22,12 +46,12 @@ class Saver(Callback):
         self.signal: int | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.saved_at, self.signal = time.monotonic(), None
+        self.saved_at, self.signal, self.due = time.monotonic(), None, False
 
         def stop(number: int, _: Any) -> None:
             if self.signal == number == signal.SIGINT:
                 raise KeyboardInterrupt  # A second Ctrl-C does not wait.
-            self.signal, trainer.should_stop = number, True
+            self.signal = number
 
         # Lightning puts the previous handlers back when `fit` ends.
         if threading.current_thread() is threading.main_thread():
@@ -35,12 +59,18 @@ class Saver(Callback):
             signal.signal(signal.SIGTERM, stop)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        news = [self.signal or 0, time.monotonic() - self.saved_at >= self.seconds]
+        if trainer.world_size > 1:  # All stop and save at the same update, whichever of them heard first.
+            news = trainer.strategy.reduce(torch.tensor(news, device=pl_module.device), reduce_op="max").tolist()
+        if news[0]:
+            self.signal, trainer.should_stop = news[0], True
+        self.due = bool(news[1])
         # A run resumed from here would skip an evaluation that is due now, so that step saves after it.
         if not evaluation_due(trainer):
             self.on_validation_end(trainer, pl_module)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if time.monotonic() - self.saved_at >= self.seconds:
+        if self.due:
             self.save(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -50,4 +80,4 @@ class Saver(Callback):
         if not all(tensor.isfinite().all() for tensor in learner.state_dict().values()):
             raise Diverged("the weights are no longer finite")
         trainer.save_checkpoint(self.path, weights_only=False)
-        self.saved_at = time.monotonic()
+        self.saved_at, self.due = time.monotonic(), False

@@ -6,7 +6,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -18,21 +18,23 @@ from filelock import FileLock, Timeout
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from lit_qd.checkpoints import read_checkpoint
 from lit_qd.data.module import DataModule
 from lit_qd.data.online import OnlineData
 from lit_qd.errors import Diverged, InputError, require_range
 from lit_qd.files import to_json, write_text
+from lit_qd.folder import RunFolder, find_checkpoint
 from lit_qd.training import hardware
-from lit_qd.training.checkpoints import SafeCheckpointIO, read_checkpoint
-from lit_qd.training.folder import RunFolder, find_checkpoint
 from lit_qd.training.journal import Journal
 from lit_qd.training.learner import Learner
+from lit_qd.training.processes import choose_strategy, connect, gathered
 from lit_qd.training.progress import Progress
 from lit_qd.training.resume import continues_in_place, require_compatible, restore_scaling
-from lit_qd.training.saving import Saver
+from lit_qd.training.saving import SafeCheckpointIO, Saver
 from lit_qd.training.settings import class_path, settings
 
 RESULTS_VERSION = 1
+_NOISY = "pytorch", "pytorch.utilities.rank_zero", "fabric", "fabric.utilities.distributed"
 # The settings that a checkpoint keeps, and that a resumed run therefore inherits.
 STORED_SETTINGS = ("max_steps", "precision", "compile", "val_check_interval", "log_every_n_steps", "checkpoint_minutes")
 
@@ -47,6 +49,8 @@ class Trainer(pl.Trainer):
         compile: bool | None = None,
         accelerator: Literal["auto", "cpu", "cuda", "gpu"] = "auto",
         devices: list[int] | str | int = 1,
+        strategy: str = "auto",
+        num_nodes: int = 1,
         default_root_dir: str | Path = "runs",
         val_check_interval: int = 10_000,
         log_every_n_steps: int = 250,
@@ -63,7 +67,9 @@ class Trainer(pl.Trainer):
             compile: Whether to compile the update. By default, when a compiler is there and the run is long enough
                 to repay it.
             accelerator: Where to train. `auto` is a CUDA device if there is one, and otherwise the CPU.
-            devices: Which device to use, as in Lightning. A run uses one.
+            devices: Which devices to use, as in Lightning. Each draws a whole batch, and their gradients are averaged.
+            strategy: `ddp`, which several devices get anyway.
+            num_nodes: Machines, each with `devices`.
             default_root_dir: Each run gets a new folder in here.
             val_check_interval: Updates between evaluations. The final weights are always evaluated.
             log_every_n_steps: Updates over which each logged value is averaged.
@@ -104,6 +110,8 @@ class Trainer(pl.Trainer):
                 precision=precision or hardware.fastest_precision(cuda),  # type: ignore[arg-type]
                 accelerator="cuda" if cuda else "cpu",
                 devices=devices,
+                strategy=choose_strategy(strategy, devices, num_nodes, cuda),
+                num_nodes=num_nodes,
                 default_root_dir=default_root_dir,
                 val_check_interval=val_check_interval,
                 log_every_n_steps=log_every_n_steps,
@@ -115,8 +123,6 @@ class Trainer(pl.Trainer):
                 plugins=[SafeCheckpointIO()],
                 **kwargs,
             )
-        if self.world_size > 1:
-            raise InputError("A run trains on one device; set --trainer.devices=1 and start one run on each.")
 
     def fit(self, model: Learner, datamodule: DataModule, ckpt_path: str | Path | None = None) -> None:  # type: ignore[override]
         """Train, save the final weights, evaluate them and write `results.json`.
@@ -129,10 +135,12 @@ class Trainer(pl.Trainer):
         started = time.monotonic()
         if model.online != isinstance(datamodule, OnlineData):
             raise InputError(f"{type(model).__name__} trains on {'OnlineData' if model.online else 'OfflineData'}.")
+        if model.online and self.world_size > 1:
+            raise InputError(f"{type(model).__name__} collects on one device; set --trainer.devices=1.")
         resumed = None if ckpt_path is None else find_checkpoint(ckpt_path)
         datamodule.setup("fit")
-        datamodule.serve(model.default_batch_size)
         model.bind(datamodule.profile)
+        datamodule.serve({"batch_size": model.default_batch_size} | model.collection)
         checkpoint = read_checkpoint(resumed) if resumed else None
         if checkpoint:
             restore_scaling(checkpoint, model)
@@ -140,35 +148,45 @@ class Trainer(pl.Trainer):
         self.fit_loop.epoch_loop.max_steps = self.settings["max_steps"] or model.default_updates
         path = self._choose_path(model)
         folder = self._open_folder(model, datamodule, resumed, checkpoint)
+        notes = [
+            *datamodule.notes(),
+            f"Training {type(model).__name__} on {self._hardware()}, {self.precision}, {path}.",
+        ]
+        if checkpoint and (before := 1 + len(checkpoint.get("other_processes", []))) != self.world_size:
+            notes.append(f"The checkpoint was trained on {before} devices, so this run will not continue it exactly.")
         del checkpoint  # Lightning reads its own copy.
-        with _exclusive(folder), _quiet_lightning():
-            self._write_config(folder)
+        with _exclusive(folder) if self.is_global_zero else nullcontext(), _quiet_lightning():
+            if self.is_global_zero:
+                self._write_config(folder)
+                print(*notes, f"Run folder: {folder.path}", sep="\n", file=sys.stderr)
             if self.wants_tensorboard:
                 self.loggers = [TensorBoardLogger(folder.path, "", "", default_hp_metric=False), *self.loggers]
-            device = hardware.device_name(self.strategy.root_device)
-            for line in [
-                *datamodule.notes(),
-                f"Training {type(model).__name__} on {device}, {self.precision}, {path}.",
-            ]:
-                print(line, file=sys.stderr)
-            print(f"Run folder: {folder.path}", file=sys.stderr)
             hardware.keep_freed_memory()
             try:
                 super().fit(model, datamodule=datamodule, ckpt_path=resumed, weights_only=True)
             except Diverged as error:
-                self._write_results(folder, model, "diverged", started)
+                self._abandon(folder, model, "diverged", started)
                 kept = f"{folder.checkpoint} holds the last finite weights. " * folder.checkpoint.exists()
                 raise Diverged(
                     f"Training diverged by update {self.global_step}: {error}. {kept}"
                     "Try a lower learning rate, or --trainer.precision=32-true."
                 ) from None
             if self.saver.signal and self.global_step < self.max_steps:
-                self._write_results(folder, model, "interrupted", started)
+                self._abandon(folder, model, "interrupted", started)
                 print(
                     f"Saved at update {self.global_step}. Resume: lit-qd fit --ckpt_path {folder.path}", file=sys.stderr
                 )
                 raise SystemExit(128 + self.saver.signal)
             self._conclude(folder, model, datamodule, started)
+
+    def _hardware(self) -> str:
+        return f"{self.world_size} × " * (self.world_size > 1) + hardware.device_name(self.strategy.root_device)
+
+    def _abandon(self, folder: RunFolder, model: Learner, status: str, started: float) -> None:
+        """The first process alone reports it. Lightning would kill that one if another failed."""
+        self._write_results(folder, model, status, started)
+        if not self.is_global_zero:
+            raise SystemExit(0)
 
     def _choose_path(self, model: Learner) -> str:
         """Decide whether to compile, and say how updates will run."""
@@ -176,13 +194,15 @@ class Trainer(pl.Trainer):
         obstacle = hardware.compiler_obstacle(device)
         if wanted and obstacle:
             raise InputError(f"Cannot compile, because {obstacle}. Install it, or set --trainer.compile=false.")
-        # Compiling takes about 20 s, and saves about 1.5 ms an update plus 4 ns for each weight.
+        # Compiling takes about 20 s for each kind of update, and saves about 1.5 ms an update plus 4 ns for each weight.
         weights = sum(parameter.numel() for parameter in model.parameters())
-        if wanted is None and not obstacle and self.max_steps * (1.5e-3 + 4e-9 * weights) < 20:
+        moments = [self.max_steps * share // 200 + odd for share in range(200) for odd in (0, 1)]
+        kinds = len({*map(model.phase, moments)} - {*model.eager_phases})
+        if wanted is None and not obstacle and self.max_steps * (1.5e-3 + 4e-9 * weights) < 20 * kinds:
             obstacle = "the run is too short to repay compiling"
         model.compiles = wanted is not False and not obstacle
         path = "compiled" if model.compiles else "eager" if wanted is False else f"eager ({obstacle})"
-        return f"{path}, replayed as a CUDA graph" if device.type == "cuda" else path
+        return f"{path}, replayed as a CUDA graph" if device.type == "cuda" and self.world_size == 1 else path
 
     def _open_folder(
         self, model: Learner, data: DataModule, resumed: Path | None, checkpoint: dict[str, Any] | None
@@ -199,7 +219,10 @@ class Trainer(pl.Trainer):
             require_compatible(checkpoint, config, model)
             if continues_in_place(resumed, checkpoint, config, data.profile, root):
                 folder = RunFolder.around(resumed)
-        folder = folder or RunFolder.create(root, type(model).__name__)
+        with _quiet_lightning():
+            connect(self)
+        folder = gathered((folder or RunFolder.create(root, type(model).__name__)) if self.is_global_zero else None)[0]
+        assert folder is not None
         self.run_dir, self.saver.path = folder.path, folder.checkpoint
         return folder
 
@@ -209,12 +232,12 @@ class Trainer(pl.Trainer):
         write_text(folder.config, yaml.safe_dump(config | {"trainer": trainer}, sort_keys=False))
 
     def _conclude(self, folder: RunFolder, model: Learner, data: DataModule, started: float) -> None:
-        if not folder.checkpoint.exists():  # Resumed with nothing left to do.
+        if not gathered(folder.checkpoint.exists())[0]:  # Resumed with nothing left to do.
             self.saver.save(self, model)
         if self.journal.latest_evaluation.get("updates") != self.global_step:
             self.journal.log_evaluation(self, model.evaluate(data))
         status = "finished" if self.global_step == self.max_steps else "stopped"  # By max_time or a callback.
-        extras = model.finish(folder) if status == "finished" else {}
+        extras = model.finish(folder) if status == "finished" and self.is_global_zero else {}
         for logger in self.loggers:
             logger.finalize("success")
         self._write_results(folder, model, "diverged" if self.journal.values_diverged else status, started, extras)
@@ -233,7 +256,7 @@ class Trainer(pl.Trainer):
             "seed": journal.config["seed_everything"],
             **(journal.latest_evaluation if current else {}),
             "training": journal.latest_training,
-            "device": hardware.device_name(self.strategy.root_device),
+            "device": self._hardware(),
             "precision": self.precision,
             "compiled": model.compiles,
             "updates_per_second": journal.updates_per_second,
@@ -242,12 +265,14 @@ class Trainer(pl.Trainer):
             "data": asdict(model.profile),
             "history": {"training": journal.training, "evaluation": journal.evaluations},
         }
-        write_text(folder.results, to_json(self.results))
+        if self.is_global_zero:
+            write_text(folder.results, to_json(self.results))
+        gathered(None)  # No process goes on to read the folder before it is complete.
 
 
 @contextmanager
 def _exclusive(folder: RunFolder) -> Iterator[None]:
-    lock = FileLock(folder.path / ".lock", blocking=False)
+    lock = FileLock(folder.lock, blocking=False)
     try:
         lock.acquire()
     except Timeout:
@@ -269,7 +294,7 @@ def _refusing_bad_settings() -> Iterator[None]:
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """Hide Lightning's notices about TPUs, epochs and cloud services; a run prints its own summary."""
-    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "pytorch.utilities.rank_zero", "fabric")]
+    loggers = [logging.getLogger(f"lightning.{name}") for name in _NOISY]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.WARNING)

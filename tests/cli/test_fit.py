@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 import lit_qd
-from lit_qd.cli.configs import SHIPPED
 from lit_qd.cli.main import main
 from lit_qd.data import builtin
-from tests.helpers import SLIDER, assert_identical, saved_weights
+from lit_qd.shipped import SHIPPED
+from tests.helpers import PIXEL_SWITCH, SLIDER, assert_identical, saved_weights
 
 
 @pytest.fixture
@@ -29,8 +29,13 @@ def fit(cli, slider_file):
 @pytest.mark.parametrize("config", sorted(path.name for path in SHIPPED.glob("*.yaml")))
 def test_every_shipped_config_runs_from_any_folder(config, cli, monkeypatch):
     monkeypatch.setattr(builtin, "STEPS", 1000)
-    online = ["--data.random_steps=50", "--model.record_steps=50"] * ("record" in config)
-    printed = cli("fit", "--config", f"configs/{config}", "--trainer.max_steps=2", "--data.eval_episodes=2", *online)
+    monkeypatch.setattr(builtin, "MAZE_EPISODES", 3)
+    options = ["--trainer.max_steps=2", "--report=false"]
+    options += ["--data.random_steps=50"] * config.endswith(("_be.yaml", "_record.yaml"))
+    options += ["--model.record_steps=50"] * ("record" in config)
+    if env := {"atari.yaml": PIXEL_SWITCH, "walker_be_td3.yaml": "dm_control/walker-stand-v0"}.get(config):
+        options.append(f"--data.sources={lit_qd.record('random', 'logs', 1, env=env)}")
+    printed = cli("fit", "--config", f"configs/{config}", "--data.eval_episodes=1", *options)
     (run,) = Path("runs").iterdir()
     assert "worst agent" in printed and str(run) in printed
     assert json.loads((run / "results.json").read_text())["status"] == "finished"

@@ -55,7 +55,7 @@ def test_episodes_of_different_lengths_equal_a_plain_gymnasium_loop():
     def act(obs):
         return np.tanh(obs[..., 2:5], dtype=np.float32)
 
-    episodes = run_episodes(Task("Hopper-v5"), 11, range(4), act)
+    episodes = run_episodes(Task("Hopper-v5"), range(4), act)
     assert len({len(episode.reward) for episode in episodes}) > 1
     env = gym.make("Hopper-v5")
     for seed, episode in enumerate(episodes):

@@ -29,7 +29,7 @@ def test_a_flat_critic_has_a_finite_gradient():
 @given(st.integers(1, 4), st.integers(1, 3), st.integers(0, 1000))
 def test_four_passes_equal_a_double_backward_for_any_loss(depth, action_size, seed):
     torch.manual_seed(seed)
-    critics = Critics(1, 1, 5, action_size, 6, depth).double()
+    critics = Critics.plain(1, 1, 5, action_size, 6, depth).double()
     obs, action = torch.randn(7, 5).double(), torch.randn(7, action_size).double().requires_grad_()
 
     def gradients(value, slope):

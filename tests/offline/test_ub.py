@@ -10,27 +10,20 @@ import lit_qd
 from lit_qd.data.profile import Profile
 from lit_qd.training.optim import Adam
 from lit_qd.types import Spaces, Transition
-from tests.helpers import SLIDER, flat_arrays, slider_episodes, train, write_hdf5
+from tests.helpers import SLIDER, flat_arrays, plain, slider_episodes, train, write_hdf5
 
 M, N, B, O, A = 3, 4, 7, 5, 2  # noqa: E741
-
-
-def network(net, index, x):
-    weights, biases = net.layers()
-    for weight, bias in zip(weights[:-1], biases):
-        x = torch.relu(x @ weight[index] + bias[index])
-    return x @ weights[-1][index] + biases[-1][index]
 
 
 def plain_gradients(ub, batch, next_noise, noise):
     """The update's losses written one agent and one critic at a time, with autograd's double backward."""
 
     def policy(agent, obs):
-        mean, log_std = network(ub.population.policy.net, agent, obs).chunk(2, -1)
+        mean, log_std = plain(ub.population.policy.net, agent, obs).chunk(2, -1)
         return Normal(mean, log_std.clamp(-5, 2).exp())
 
     def q(critics, agent, critic, obs, action):
-        return network(critics.net, agent * N + critic, torch.cat([obs, action], -1))[:, 0]
+        return plain(critics.net, agent * N + critic, torch.cat([obs, action], -1))[:, 0]
 
     def act(agent, obs, noise):
         own = policy(agent, obs)

@@ -36,7 +36,7 @@ def test_the_page_is_complete_and_needs_no_other_file(run, cli):
 def test_a_run_without_an_environment_has_a_page_and_names_stay_text(slider_file, tmp_path):
     learner, source = tiny("UB"), shutil.copy(slider_file, "<img src=x onerror=alert(1)>.h5")
     page = lit_qd.report(train(learner, tiny_data(learner, source, env=None), tmp_path, 5).run_dir).read_text()
-    assert sections(page) == {"actions", "training"}
+    assert sections(page) == {"actions", "disagreements", "estimates", "training"}
     assert "<img src=x" not in page and "&lt;img src=x" in page
 
 

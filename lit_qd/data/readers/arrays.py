@@ -7,39 +7,62 @@ from typing import Any
 import numpy as np
 
 from lit_qd.data.log import Log, require_memory
+from lit_qd.data.readers.columns import VECTORS, Columns
+from lit_qd.data.readers.rows import log_of_rows
+from lit_qd.envs.spaces import named_parts
 from lit_qd.errors import InputError
 
-NAMES = {
-    "obs": ("observations", "observation", "obs"),
-    "action": ("actions", "action"),
-    "reward": ("rewards", "reward"),
-    "next_obs": ("next_observations", "next_observation", "next_obs"),
-    "terminated": ("terminals", "terminal", "terminations", "terminated"),
-    "truncated": ("timeouts", "timeout", "truncations", "truncated"),
-    "ended": ("episode_terminals",),
-}
+
+def read_arrays(name: str, arrays: Mapping[str, Any], columns: Columns) -> Log:
+    """Read from anything that maps names to arrays, or to dictionaries of them. Others are never loaded."""
+    found = columns.find(name, arrays.keys())
+    parts = {
+        field: [
+            (label or str(key), part if hasattr(part, "shape") else _listed(name, key, part))
+            for key in keys
+            for label, part in named_parts(arrays[key])
+        ]
+        for field, keys in found.items()
+    }
+    for field, members in parts.items():
+        if not (members and all(part.shape for _, part in members)):
+            raise InputError(f"In {name}, {found[field][0]!r} is not an array; store it with one row for each step.")
+        if len({part.shape[0] for _, part in members}) > 1:
+            raise InputError(f"In {name}, the parts of {field} differ in length; each step needs one row of each.")
+    require_memory(name, sum(math.prod(part.shape) for members in parts.values() for _, part in members))
+    if len(parts["obs"][0][1].shape) > 2:
+        raise InputError(
+            f"{name} has observations shaped {parts['obs'][0][1].shape}; each step needs a vector of numbers. "
+            "Images are read from Minari datasets."
+        )
+
+    fields = {field: _joined(field, [part for _, part in members]) for field, members in parts.items()}
+    nested = isinstance(arrays[found["obs"][0]], Mapping)
+    if nested and "next_obs" in parts and dict(parts["obs"]).keys() != dict(parts["next_obs"]).keys():
+        missing = min(dict(parts["obs"]).keys() ^ dict(parts["next_obs"]).keys())
+        raise InputError(f"In {name}, the part {missing!r} is not in both the observations and the next ones; add it.")
+    sizes = {label: math.prod(part.shape[1:]) for label, part in parts["obs"]} if nested else {}
+    by_column = not nested and all(len(part.shape) == 1 for _, part in parts["obs"] + parts["action"])
+    log = log_of_rows(name, fields, found, columns, sizes, by_column)
+    if columns.discrete is None and not by_column:  # Unlike a table's column, an array says what it holds.
+        log.discrete = log.action.ndim == 1 and log.action.dtype.kind in "iu" and log.action.min() >= 0
+    return log
 
 
-def read_arrays(name: str, arrays: Mapping[str, Any]) -> Log:
-    """Read from anything that maps names to arrays. Those that are not needed are never loaded."""
-    keys = {key.lower(): key for key in arrays}
-    found = {field: arrays[keys[key]] for field, options in NAMES.items() for key in reversed(options) if key in keys}
-    for group in (["obs"], ["action"], ["reward"], ["terminated", "truncated", "ended"]):
-        if not found.keys() & group:
-            wanted = " or ".join(repr(NAMES[field][0]) for field in group[:2])
-            raise InputError(f"{name} has no {wanted}; it holds {', '.join(map(repr, arrays)) or 'nothing'}. Add it.")
-    for field, array in found.items():
-        if not getattr(array, "shape", None):
-            raise InputError(f"In {name}, {NAMES[field][0]!r} is not an array; store it with one row for each step.")
-    require_memory(name, sum(math.prod(array.shape) for array in found.values()))
+def _listed(name: str, key: str, values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f"In {name}, the rows of {key!r} differ in size; give each step the same.") from None
 
-    fields = {field: np.asarray(array) for field, array in found.items()}
-    none = np.zeros(len(fields["reward"]), bool)
-    fields = {"terminated": none, "truncated": none} | fields
-    if (ended := fields.pop("ended", None)) is not None:
-        if ended.shape != fields["terminated"].shape:
-            raise InputError(f"{name} has 'episode_terminals' shaped {ended.shape}; each step needs one flag.")
-        # d3rlpy's files may flag a terminal on the row before the end as well.
-        ended, terminated = ended != 0, fields["terminated"] != 0
-        fields |= {"terminated": ended & terminated, "truncated": ended & ~terminated}
-    return Log(name, **fields)  # type: ignore[arg-type]
+
+def _joined(field: str, parts: list[Any]) -> np.ndarray:
+    """Each part is narrowed as soon as it is read, so that float64 files do not double the memory needed."""
+    loaded = []
+    for part in parts:
+        array = np.asarray(part)
+        if field in VECTORS and array.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float32, copy=False)
+        loaded.append(array)
+    return loaded[0] if len(loaded) == 1 else np.column_stack([part.reshape(len(part), -1) for part in loaded])

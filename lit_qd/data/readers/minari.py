@@ -1,6 +1,8 @@
 """Minari datasets. Their metadata can name code to run, so it is read here and never handed to Gymnasium."""
 
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +10,13 @@ import gymnasium as gym
 import numpy as np
 from minari.dataset.minari_storage import MinariStorage
 
-from lit_qd.data.log import Log, require_memory
+from lit_qd.data.log import Log, log_of_episodes, require_memory
 from lit_qd.data.recording import FORMAT_VERSION
 from lit_qd.envs.references import References
-from lit_qd.envs.spaces import describe, flatten
+from lit_qd.envs.spaces import FRAME_SPACE, describe, flatten, to_frame
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
+from lit_qd.types import Episode
 
 _HARMLESS_WRAPPERS = ("RecordEpisodeStatistics", "RecordVideo")
 
@@ -29,32 +32,35 @@ def read_minari(folder: Path, name: str) -> Log:
         raise InputError(f"{folder / 'metadata.json'} does not state the spaces. Download or record the dataset again.")
     storage = MinariStorage.read(folder)
     spaces = describe(storage.observation_space, storage.action_space, name)
-    require_memory(name, metadata["total_steps"] * (2 * spaces.obs_size + spaces.action_size + 1))
+    steps, count = metadata["total_steps"], metadata["total_episodes"]
+    # A frame is stored once, in bytes.
+    require_memory(name, steps * (spaces.obs_size // 6 if spaces.pixels else 2 * spaces.obs_size + spaces.action_size))
+    frames = np.empty((steps + count, *FRAME_SPACE.shape), np.uint8) if spaces.pixels else None
+    flags: list[np.ndarray] = []  # [2, T] for each episode.
 
-    columns: dict[str, list[np.ndarray]] = {}
-    for episode in storage.get_episodes(range(metadata["total_episodes"])):
-        steps = len(episode["rewards"])
-        obs = flatten(episode["observations"], keep_first_axis=True).astype(np.float32, copy=False)
-        if {len(obs) - 1, *(len(episode[key]) for key in ("actions", "terminations", "truncations"))} != {steps}:
-            raise InputError(
-                f"Episode {episode['id']} of {name} has {len(obs)} observations, {len(episode['actions'])} actions and "
-                f"{steps} rewards. Record it again with one of each per step, end flags too, and a final observation."
-            )
-        fields = {
-            "obs": obs[:-1],
-            "next_obs": obs[1:],
-            "action": episode["actions"],
-            "reward": episode["rewards"],
-            "terminated": episode["terminations"],
-            "truncated": episode["truncations"],
-            "ended": np.arange(steps) == steps - 1,
-        }
-        for field, values in fields.items():
-            columns.setdefault(field, []).append(values)
-    if not columns:
-        raise InputError(f"{name} has no episodes; record some first.")
+    def episodes() -> Iterator[Episode]:
+        filled = 0
+        for episode in storage.get_episodes(range(count)):
+            length, stored = len(episode["rewards"]), episode["observations"]
+            obs = np.zeros((len(stored), 1), np.float32) if spaces.pixels else flatten(stored, keep_first_axis=True)
+            if {len(obs) - 1, *(len(episode[key]) for key in ("actions", "terminations", "truncations"))} != {length}:
+                raise InputError(
+                    f"Episode {episode['id']} of {name} has {len(obs)} observations, {len(episode['actions'])} actions "
+                    f"and {length} rewards. Record it again with one of each per step, end flags too, and a final "
+                    "observation."
+                )
+            for image in stored if frames is not None and length else ():
+                frames[filled], filled = to_frame(image), filled + 1  # type: ignore[index]
+            physics = (episode["infos"] or {}).get("physics")
+            flags.append(np.array([episode["terminations"], episode["truncations"]], bool).reshape(2, length))
+            physics = physics if isinstance(physics, np.ndarray) and physics.shape[:-1] == (len(obs),) else None
+            yield Episode(obs.astype(np.float32, copy=False), episode["actions"], episode["rewards"], False, physics)
 
-    log = Log(name, **{field: np.concatenate(parts) for field, parts in columns.items()}, spaces=spaces)  # type: ignore[arg-type]
+    log = log_of_episodes(name, episodes())
+    log.terminated, log.truncated = np.concatenate(flags, 1)
+    log.spaces = replace(spaces, **{key: own["names"][key] for key in ("obs_names", "action_names") if "names" in own})
+    if frames is not None and log.ended is not None:
+        log.frames = frames[: len(log.ended) + log.ended.sum()]
     log.task = Task(**own["task"]) if own.get("task") else _task(metadata, log.notes)
     low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
     if low is not None and high is not None and high > low:

@@ -4,17 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lit_qd.functional.diversity import distances
 from lit_qd.types import Episode
 
 TRACE_STEPS = 150  # Of a gait: a few strides.
 
 
-def _panels(count: int, columns: int, width: float = 3.4, height: float = 2.5) -> tuple[Figure, list[Axes]]:
+def panels_of(count: int, columns: int, width: float = 3.4, height: float = 2.5) -> tuple[Figure, list[Axes]]:
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     figure = Figure((width * columns, height * rows), layout="constrained")
@@ -32,7 +30,7 @@ def _data_line(panel: Axes, data_return: float | None) -> None:
 
 
 def returns(results: dict[str, Any], data_return: float | None) -> Figure:
-    figure, (panel,) = _panels(1, 1, 5, 3.4)
+    figure, (panel,) = panels_of(1, 1, 5, 3.4)
     for agent, episodes in enumerate(results["episode_returns"]):
         panel.bar(agent, results["returns"][agent], color=f"C{agent}", alpha=0.45)
         panel.plot(agent + np.linspace(-0.25, 0.25, len(episodes)), episodes, ".", color=f"C{agent}")
@@ -41,9 +39,19 @@ def returns(results: dict[str, Any], data_return: float | None) -> Figure:
     return figure
 
 
-def pairwise_distances(mean_states: list[list[float]]) -> Figure:
-    gaps = distances(torch.tensor(mean_states)).numpy()
-    figure, (panel,) = _panels(1, 1, 5, 3.4)
+def estimates(results: dict[str, Any]) -> Figure:
+    figure, (panel,) = panels_of(1, 1, 5, 3.4)
+    panel.axhspan(*results["data_return_interval"], color="0.9")
+    for agent, (value, interval) in enumerate(zip(results["estimates"], results["estimate_intervals"])):
+        panel.plot([agent] * 2, interval, color=f"C{agent}", linewidth=6, alpha=0.45, solid_capstyle="butt")
+        panel.plot(agent, value, "o", color=f"C{agent}")
+    _data_line(panel, results["data_return"])
+    panel.set(xticks=range(len(results["estimates"])), xlabel="agent", ylabel="estimated return")
+    return figure
+
+
+def pairwise_distances(gaps: np.ndarray) -> Figure:
+    figure, (panel,) = panels_of(1, 1, 5, 3.4)
     figure.colorbar(panel.imshow(gaps, cmap="Blues", vmin=0))
     if len(gaps) <= 10:
         for (row, column), gap in np.ndenumerate(gaps):
@@ -64,7 +72,7 @@ def gaits(played: list[list[Episode]], scale: np.ndarray) -> Figure:
     """The three most separating dimensions over time, and against each other."""
     dimensions = separating_dimensions(played, scale)[:3]
     pairs = list(zip(dimensions, dimensions[1:] + dimensions[:1]))[: math.comb(len(dimensions), 2)]
-    figure, panels = _panels(len(dimensions) + len(pairs), 3, height=2.9)
+    figure, panels = panels_of(len(dimensions) + len(pairs), 3, height=2.9)
     for agent, episodes in enumerate(played):
         obs = episodes[0].obs
         start = max(0, (len(obs) - TRACE_STEPS) // 2)
@@ -80,12 +88,19 @@ def gaits(played: list[list[Episode]], scale: np.ndarray) -> Figure:
     return figure
 
 
+def boxes(panel: Axes, quantiles: list[list[float]], colours: list[str], first: int = 0) -> None:
+    """Box plots from rows of five quantiles, at whole positions from `first`."""
+    figures = [dict(zip(("whislo", "q1", "med", "q3", "whishi"), row)) for row in quantiles]
+    style: dict[str, Any] = {"showfliers": False, "patch_artist": True, "medianprops": {"color": "black"}}
+    drawn = panel.bxp(figures, range(first, first + len(figures)), widths=0.6, manage_ticks=False, **style)
+    for box, colour in zip(drawn["boxes"], colours):
+        box.set(facecolor=colour, alpha=0.6)
+
+
 def action_distances(quantiles: list[list[float]]) -> Figure:
-    figure, (panel,) = _panels(1, 1, 5, 3.4)
-    boxes = [dict(zip(("whislo", "q1", "med", "q3", "whishi"), row), label=i) for i, row in enumerate(quantiles)]
-    drawn = panel.bxp(boxes, showfliers=False, patch_artist=True, medianprops={"color": "black"})
-    for agent, box in enumerate(drawn["boxes"]):
-        box.set(facecolor=f"C{agent}", alpha=0.6)
+    figure, (panel,) = panels_of(1, 1, 5, 3.4)
+    boxes(panel, quantiles, [f"C{agent}" for agent in range(len(quantiles))])
+    panel.set_xticks(range(len(quantiles)))
     panel.set(xlabel="agent", ylabel="squared distance from the logged action")
     return figure
 
@@ -93,7 +108,7 @@ def action_distances(quantiles: list[list[float]]) -> Figure:
 def evaluation_curves(history: list[dict[str, Any]], data_return: float | None) -> Figure:
     """`history` holds the evaluations that played episodes."""
     measures = [name for name in ("spacing", "identifiability") if all(name in entry for entry in history)]
-    figure, (first, *others) = _panels(1 + len(measures), 3)
+    figure, (first, *others) = panels_of(1 + len(measures), 3)
     updates = [entry["updates"] for entry in history]
     first.plot(updates, [entry["returns"] for entry in history], ".-")
     first.set(xlabel="updates", title="each agent's return")
@@ -107,7 +122,7 @@ def evaluation_curves(history: list[dict[str, Any]], data_return: float | None) 
 def training_curves(history: list[dict[str, float]]) -> Figure:
     names = dict.fromkeys(name for entry in history for name in entry)
     shown = [name for name in names if name != "updates" and not name.startswith(("agent_", "q/allowed"))]
-    figure, panels = _panels(len(shown), 4, 2.6, 2.0)
+    figure, panels = panels_of(len(shown), 4, 2.6, 2.0)
     for panel, name in zip(panels, shown):
         updates, values = zip(*((entry["updates"], entry[name]) for entry in history if name in entry))
         panel.plot(updates, values, ".-" if len(values) < 5 else "-", color="0.2", linewidth=1)

@@ -1,68 +1,91 @@
-"""Assembling the page."""
+"""The page about one run."""
 
-import base64
-import io
-import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
+import numpy as np
+import torch
 import yaml
 from matplotlib.figure import Figure
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.writer import FileWriter
 
+from lit_qd.data.sources import load_dataset
+from lit_qd.envs.planes import plane_of
 from lit_qd.errors import InputError
 from lit_qd.evaluation.rollouts import scales
-from lit_qd.evaluation.table import agent_table
-from lit_qd.files import write_text
-from lit_qd.runs.evaluation import Assessment, assess
+from lit_qd.evaluation.table import agent_table, verdicts
+from lit_qd.folder import RunFolder
+from lit_qd.functional.diversity import distances
+from lit_qd.runs.evaluation import Assessment, Logs, assess
 from lit_qd.runs.frames import film
 from lit_qd.runs.load import Run, load_run
-from lit_qd.runs.report import figures
+from lit_qd.runs.report import figures, maps
+from lit_qd.runs.report.comparison import compare
+from lit_qd.runs.report.html import address, page_path, write_page
 from lit_qd.runs.video import gif
 
 ANIMATION_STEPS, ANIMATION_SIZE = 600, 192
 
 
-def report(run: str | Path, output: str | Path | None = None, episodes: int = 10, env: str | None = None) -> Path:
-    """Evaluate a run afresh, write one HTML page that needs no other file, and return its path.
+def report(
+    run: str | Path | Sequence[str | Path],
+    output: str | Path | None = None,
+    episodes: int | None = None,
+    env: str | None = None,
+    data: Logs | None = None,
+) -> Path:
+    """Write one HTML page that needs no other file, and return its path.
 
-    Where the environment can be drawn, the page has an animation, which also goes to the run's TensorBoard log.
+    One run is evaluated afresh, with an animation that also goes to its TensorBoard log. Several runs are compared by
+    their stored results, and the table is also written beside the page as Markdown and CSV.
 
     Args:
-        run: A run folder or a checkpoint.
-        output: The page; by default `report.html` in the run's folder.
-        episodes: Deterministic episodes for each agent.
-        env: A Gymnasium id, to replace the run's.
+        run: A run folder or a checkpoint; or a list of them, or a folder of runs such as a study's.
+        output: The page; by default `report.html` in the run's folder, or in the one that holds the runs.
+        episodes: For each agent of a single run; 10 by default, and 0 plays none.
+        env: A Gymnasium id, to replace a single run's.
+        data: A single run's logs, if they have moved or came from arrays.
     """
-    loaded = load_run(run)
-    path = Path(output).expanduser() if output else loaded.folder.path / "report.html"
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The report is a web page, so end {path} in .html.")
-    assessment = assess(loaded, episodes, env=env)
+    runs = [run] if isinstance(run, str | Path) else list(run)
+    if not runs:
+        raise InputError("No run is named; give a run folder, or several.")
+    folder = RunFolder(Path(runs[0]).expanduser())
+    if len(runs) > 1 or (folder.path.is_dir() and not (folder.checkpoint.exists() or folder.config.exists())):
+        if episodes or env or data is not None:
+            raise InputError("A comparison uses each run's stored evaluation; leave out --episodes, --env and --data.")
+        return compare(runs, output)
+
+    loaded = load_run(runs[0])
+    path = page_path(output, loaded.folder.path)
+    assessment = assess(loaded, 10 if episodes is None else episodes, env=env, data=data)
     animation, obstacle = None, None
-    if task := assessment.profile.task:
+    if (task := assessment.profile.task) and assessment.played:
         try:
             footage = film(loaded.population, task, ANIMATION_STEPS, ANIMATION_SIZE, seed=0)
             animation = gif(footage.side_by_side(), footage.fps)
         except InputError as error:
             obstacle = str(error)
-    results_file = loaded.folder.results
-    template = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
-    page = template.get_template("page.html").render(
+    # Only training can measure these, as only it has the replay buffer and the descriptors' functions.
+    stored = loaded.journal.get("latest_evaluation", {})
+    results = {key: x for key, x in stored.items() if key.startswith(("steps", "coverage", "descriptor"))}
+    results |= assessment.results
+    write_page(
+        path,
+        "run.html",
+        _plots(loaded, assessment) | _maps(loaded, assessment),
         name=loaded.folder.path.name,
-        status=json.loads(results_file.read_bytes()).get("status") if results_file.exists() else None,
-        results=assessment.results,
+        status=loaded.folder.status(),
+        results=results,
         profile=assessment.profile,
         config=loaded.config,
         config_text=yaml.safe_dump(loaded.config, sort_keys=False),
-        table=agent_table(assessment.results),
-        plots={name: _svg(figure) for name, figure in _plots(loaded, assessment).items()},
-        animation=animation and _address("image/gif", animation),
+        table=agent_table(results),
+        verdicts=verdicts(results),
+        animation=animation and address("image/gif", animation),
         obstacle=obstacle,
     )
-    write_text(path, page)
     if animation and any(loaded.folder.path.glob("events.out.tfevents.*")):
         _log_animation(loaded, animation)
     return path
@@ -74,7 +97,8 @@ def _plots(run: Run, assessment: Assessment) -> dict[str, Figure]:
     plots = {}
     if played:
         plots["returns"] = figures.returns(results, data_return)
-        plots["gaits"] = figures.gaits(played, scales(played, profile)[0].numpy())
+        if not profile.spaces.pixels:
+            plots["gaits"] = figures.gaits(played, scales(played, profile)[0].numpy())
         earlier: list[dict[str, Any]] = [
             entry
             for entry in run.journal.get("evaluations", [])
@@ -82,8 +106,12 @@ def _plots(run: Run, assessment: Assessment) -> dict[str, Figure]:
         ]
         if earlier:
             plots["evaluation"] = figures.evaluation_curves([*earlier, results], data_return)
+    if "estimates" in results:
+        plots["estimates"] = figures.estimates(results)
     if "mean_states" in results:
-        plots["distances"] = figures.pairwise_distances(results["mean_states"])
+        plots["distances"] = figures.pairwise_distances(distances(torch.tensor(results["mean_states"])).numpy())
+    elif "disagreements" in results:
+        plots["disagreements"] = figures.pairwise_distances(np.array(results["disagreements"]))
     if "action_distance_quantiles" in results:
         plots["actions"] = figures.action_distances(results["action_distance_quantiles"])
     if history := run.journal.get("training"):
@@ -91,14 +119,17 @@ def _plots(run: Run, assessment: Assessment) -> dict[str, Figure]:
     return plots
 
 
-def _svg(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg")
-    return _address("image/svg+xml", buffer.getvalue())
-
-
-def _address(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def _maps(run: Run, assessment: Assessment) -> dict[str, Figure]:
+    plane, plots = plane_of(assessment.profile.task), {}
+    if curve := maps.growth(run.journal.get("evaluations", [])):
+        name = run.config["model"]["init_args"].get("reward", "explorer")
+        visited = load_dataset(run.folder.path if run.folder.dataset.exists() else run.checkpoint).obs.numpy()
+        plots = maps.coverage({name: [curve]}, {name: visited}, plane)
+    elif plane and plane.walls is not None and assessment.played:
+        descriptors = run.config.get("model", {}).get("init_args", {}).get("descriptors") or []
+        drawn = [each for each in descriptors if "path" in each and each.get("position", [0, 1]) == [0, 1]]
+        plots["routes"] = maps.routes(assessment.played, plane, [(x["agent"], np.array(x["path"])) for x in drawn])
+    return plots
 
 
 def _log_animation(run: Run, animation: bytes) -> None:

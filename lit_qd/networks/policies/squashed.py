@@ -1,37 +1,42 @@
-"""Policies: scaled observations [M, B, O] to Gaussians over pre-tanh actions [M, B, A]."""
+"""Tanh-Gaussian policies: `forward` gives a Gaussian over actions before the tanh."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_qd.functional.distributions import Gaussian
-from lit_qd.networks.stacked import StackedMLP
-
-
-class Policy(nn.Module):
-    """M agents' policies. `sizes` are the constructor's arguments, from which a saved policy is rebuilt."""
-
-    def __init__(self, **sizes: int) -> None:
-        super().__init__()
-        self.sizes = sizes
-        self.num_agents = sizes["num_agents"]
+from lit_qd.networks.policies.base import Policy
+from lit_qd.networks.stacked import NormedMLP, StackedMLP
 
 
 class GaussianPolicy(Policy):
-    """An independent network for each agent, with a state-dependent spread."""
+    """An independent network for each agent, with a state-dependent spread. `normed` gives it URLB's shape."""
 
-    def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int, depth: int) -> None:
-        super().__init__(
-            num_agents=num_agents, obs_size=obs_size, action_size=action_size, hidden_size=hidden_size, depth=depth
-        )
-        self.net = StackedMLP(num_agents, obs_size, 2 * action_size, hidden_size, depth, 1e-3)
+    per_agent = ("net.",)
+
+    def __init__(
+        self,
+        num_agents: int,
+        obs_size: int,
+        action_size: int,
+        hidden_size: int,
+        depth: int,
+        least_log_std: float = -5,
+        normed: bool = False,
+    ) -> None:
+        sizes = {"obs_size": obs_size, "action_size": action_size, "hidden_size": hidden_size, "depth": depth}
+        super().__init__(num_agents=num_agents, **sizes, least_log_std=least_log_std, normed=normed)
+        shape = num_agents, obs_size, 2 * action_size, hidden_size
+        self.net, self.least_log_std = NormedMLP(*shape) if normed else StackedMLP(*shape, depth, 1e-3), least_log_std
 
     def forward(self, obs: Tensor) -> Gaussian:
         mean, log_std = self.net(obs.expand(self.num_agents, -1, -1)).chunk(2, -1)
-        return Gaussian(mean, log_std.clamp(-5, 2))
+        return Gaussian(mean, log_std.clamp(self.least_log_std, 2))
 
 
 class OffsetPolicy(Policy):
     """One shared clone N(μ, σ), which agent m shifts to N(μ + σ·z_m, σ)."""
+
+    per_agent = ("offsets",)
 
     def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int) -> None:
         super().__init__(num_agents=num_agents, obs_size=obs_size, action_size=action_size, hidden_size=hidden_size)
@@ -72,8 +77,3 @@ class LearnedOffsetPolicy(OffsetPolicy):
 
     def offset(self, obs: Tensor) -> Tensor:
         return 3 * (self.offsets(obs) / 3).tanh()
-
-
-POLICIES: dict[str, type[Policy]] = {
-    kind.__name__: kind for kind in (GaussianPolicy, FixedOffsetPolicy, LearnedOffsetPolicy)
-}

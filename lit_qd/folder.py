@@ -1,12 +1,15 @@
 """Where a run keeps its files."""
 
 import itertools
+import json
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Self
 
 from lit_qd.errors import InputError
+
+CELL_FILE = "cell.json"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,25 @@ class RunFolder:
     @property
     def results(self) -> Path:
         return self.path / "results.json"
+
+    @property
+    def dataset(self) -> Path:
+        """Where a finished explorer leaves everything it visited."""
+        return self.path / "dataset-v0"
+
+    @property
+    def lock(self) -> Path:
+        """Held by the process that is training here."""
+        return self.path / ".lock"
+
+    @property
+    def cell(self) -> Path:
+        """For a run of a study, the file with its cell's labels and settings."""
+        return self.path.parent / CELL_FILE
+
+    def status(self) -> str | None:
+        """As in `results.json`; None if the run has not written one."""
+        return json.loads(self.results.read_bytes()).get("status") if self.results.exists() else None
 
     @classmethod
     def create(cls, root: Path, label: str) -> Self:

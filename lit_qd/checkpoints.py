@@ -1,19 +1,15 @@
 """Checkpoint files: written atomically, versioned, and read without running code."""
 
 import pickle
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.plugins.io import CheckpointIO
 
-from lit_qd.data.profile import Profile
 from lit_qd.errors import InputError
 from lit_qd.files import replacing
-from lit_qd.networks.population import Population
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 is a subset: it lacks some kinds of policy, and entries that have defaults.
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
@@ -26,11 +22,6 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
             f"Cannot write {path} ({getattr(cause, 'strerror', cause)}). Any earlier checkpoint is still whole: "
             "free some space or mend the folder's permissions, and resume with --ckpt_path."
         ) from error
-
-
-def write_population(population: Population, profile: Profile, path: Path) -> None:
-    """Save policies alone: enough to act, evaluate, render and record, but not to resume."""
-    write_checkpoint({"population": population.state(), "profile": asdict(profile)}, path)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -49,16 +40,3 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{FORMAT_VERSION}. Upgrade lit_qd."
         )
     return checkpoint
-
-
-class SafeCheckpointIO(CheckpointIO):
-    """Lightning's own writer may overwrite in place, and ignores a read-only folder."""
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        write_checkpoint(checkpoint, Path(path))
-
-    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
-        return read_checkpoint(Path(path))
-
-    def remove_checkpoint(self, path: Any) -> None:
-        Path(path).unlink(missing_ok=True)

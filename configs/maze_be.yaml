@@ -1,0 +1,18 @@
+# Explore a maze with Behavioral Entropy in minutes, and draw where it went. Needs the robotics extra.
+# For the floor, add --model.reward=random.
+model:
+  class_path: Explorer
+  init_args:
+    reward: behavioral
+    raw_states: true
+    hidden_size: 128
+    learning_rate: 0.0005
+data:
+  env: litqd/LargeMaze-v0
+  num_envs: 4
+  batch_size: 512
+  eval_episodes: 0
+trainer:
+  max_steps: 40000
+  val_check_interval: 4000
+report: true

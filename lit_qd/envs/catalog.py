@@ -1,0 +1,37 @@
+"""Which package provides an environment, and the ids that this one registers."""
+
+import io
+import warnings
+from contextlib import redirect_stderr
+from importlib import import_module
+
+import gymnasium as gym
+
+from lit_qd.errors import require_extra
+
+MAZE, LARGE_MAZE = "litqd/Maze-v0", "litqd/LargeMaze-v0"
+SPEED_CAPS = {"Ant": 1.5, "HalfCheetah": 2.0, "Hopper": 1.0, "Walker2d": 2.0}
+
+# How ids begin, the extra that provides them, and its modules. Importing the first registers the ids.
+_PROVIDERS = [
+    (("dm_control/",), "control", ("shimmy", "dm_control")),
+    (("PointMaze_", "AntMaze_", "Adroit", MAZE, LARGE_MAZE), "robotics", ("gymnasium_robotics",)),
+    (("ALE/",), "atari", ("ale_py",)),
+]
+
+gym.register(MAZE, "lit_qd.envs.mazes:make", max_episode_steps=100, kwargs={"layout": "pillars", "repeat": 5})
+gym.register(LARGE_MAZE, "lit_qd.envs.mazes:make", max_episode_steps=250, kwargs={"layout": "large", "repeat": 2})
+for _body in SPEED_CAPS:
+    gym.register(f"litqd/{_body}Vel-v0", "lit_qd.envs.capped:make", max_episode_steps=1000, kwargs={"body": _body})
+
+
+def provide(name: str) -> None:
+    """Import the optional package that registers `name`, if it is one that we know."""
+    for prefixes, extra, modules in _PROVIDERS:
+        if name.startswith(prefixes):
+            require_extra(extra, name, *modules)
+            # On import they complain of a missing screen, and advertise changes to other environments.
+            with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+                package = import_module(modules[0])
+            if extra == "atari":  # The emulator prints its banner before an environment can silence it.
+                package.ALEInterface.setLoggerMode(package.LoggerMode.Error)

@@ -1,0 +1,1 @@
+"""Estimating returns from logs alone."""

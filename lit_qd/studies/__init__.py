@@ -1,0 +1,1 @@
+"""Studies: grids of runs that make up a table."""
