@@ -4,6 +4,7 @@ model:
   class_path: DiscreteUB
   init_args:
     num_agents: 3
+    entropy_share: 0.3 # A player that is nearly deterministic gets stuck.
 data:
   sources: [atari/spaceinvaders/expert-v0]
 trainer:

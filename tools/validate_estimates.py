@@ -8,7 +8,7 @@ import numpy as np
 from lightning.pytorch import seed_everything
 
 import lit_qd
-from lit_qd.estimation.fitted_q import estimate_returns
+from lit_qd.estimation.returns import estimate_returns
 from lit_qd.training.learner import Learner
 
 
@@ -17,6 +17,7 @@ def roster() -> dict[str, tuple[Learner, int]]:
     quick = {"hidden_size": 128, "learning_rate": 1e-3}
     return {
         "clones": (lit_qd.OffsetClones(num_agents=3, offset=0.5), 6000),
+        "near clones": (lit_qd.OffsetClones(num_agents=5, offset=0.2), 9000),
         "far clones": (lit_qd.OffsetClones(num_agents=3, offset=1.5), 6000),
         "early IQL": (lit_qd.IQL(**quick), 1000),
         "IQL": (lit_qd.IQL(**quick), 10_000),
@@ -58,9 +59,9 @@ def main() -> None:
 
     results = estimate_returns(populations, dataset, seed=args.seed)
     estimates, (low, high) = np.array(results["estimates"]), np.array(results["estimate_intervals"]).T
-    print("| Agent | True return | Steps | Estimate | Interval | Unsupported |\n|---|---|---|---|---|---|")
-    for row in zip(names, true, lengths, estimates, low, high, results["unsupported"]):
-        print("| {} | {:.0f} | {:.0f} | {:.0f} | {:.0f} to {:.0f} | {:.0%} |".format(*row))
+    print("| Agent | True return | Steps | Estimate | Interval | Unsupported | Stays |\n|---|---|---|---|---|---|---|")
+    for row in zip(names, true, lengths, estimates, low, high, results["unsupported"], results["staying"]):
+        print("| {} | {:.0f} | {:.0f} | {:.0f} | {:.0f} to {:.0f} | {:.0%} | {:.0%} |".format(*row))
     falling = np.array(lengths) < 0.9 * dataset.episode_lengths.max().item()
     top = estimates > np.median(estimates)
     print(f"\nRank correlation {rank_correlation(estimates, np.array(true)):.2f}", end="; ")

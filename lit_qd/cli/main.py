@@ -29,13 +29,10 @@ def _command(
 
 
 def _mapping(text: str) -> Any:
-    """YAML, or the name of a file of it."""
     import yaml
 
-    from lit_qd.shipped import read_config
-
     try:
-        return read_config(text) if text.endswith((".yaml", ".yml")) else yaml.safe_load(text)
+        return yaml.safe_load(text)
     except yaml.YAMLError as error:
         raise argparse.ArgumentTypeError("write it as {obs: [a, b], action: c}") from error
 

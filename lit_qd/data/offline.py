@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lit_qd.data.dataset import Dataset
 from lit_qd.data.module import DataModule
+from lit_qd.data.readers.columns import columns_setting
 from lit_qd.data.sources import load_dataset
 from lit_qd.errors import InputError
 from lit_qd.types import Batch, Tagged, Transition
@@ -52,7 +53,7 @@ class OfflineData(DataModule):
         env: str | None = None,
         batch_size: int | None = None,
         eval_episodes: int = 10,
-        columns: dict[str, Any] | None = None,
+        columns: dict[str, Any] | str | None = None,
     ) -> None:
         """
         Args:
@@ -61,7 +62,7 @@ class OfflineData(DataModule):
             batch_size: Transitions in each update. By default, the learner's published number.
             eval_episodes: Episodes that each agent plays in an evaluation; with 0 the simulator is never stepped.
             columns: Which columns hold what, if their names are not the usual ones. For example
-                {obs: [temperature, pressure], action: valve, reward: profit, episode: batch}.
+                {obs: [temperature, pressure], action: valve, reward: profit, episode: batch}, or a YAML file of that.
         """
         super().__init__(eval_episodes, batch_size=batch_size)
         if isinstance(sources, Dataset) and (env or columns):
@@ -71,7 +72,7 @@ class OfflineData(DataModule):
         listed = self._given if isinstance(self._given, list | tuple) else []
         paths = [(Path(given).expanduser(), given) for given in listed if isinstance(given, str | os.PathLike)]
         self.sources = [str(path.absolute() if path.exists() else given) for path, given in paths]
-        self.env, self.columns = env, columns
+        self.env, self.columns = env, columns_setting(columns) or None
         self._tables = {}
 
     def setup(self, stage: str) -> None:

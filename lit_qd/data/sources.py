@@ -20,7 +20,7 @@ from lit_qd.data.assembly import assemble
 from lit_qd.data.dataset import Dataset, join
 from lit_qd.data.log import Log
 from lit_qd.data.readers.arrays import read_arrays
-from lit_qd.data.readers.columns import Columns
+from lit_qd.data.readers.columns import Columns, columns_setting
 from lit_qd.data.readers.exorl import episode_files, read_exorl
 from lit_qd.data.readers.hdf5 import read_hdf5
 from lit_qd.data.readers.minari import read_minari
@@ -65,7 +65,7 @@ def load_dataset(
     source: Source | Sequence[Source],
     env: str | None = None,
     fetch: bool = True,
-    columns: Mapping[str, Any] | None = None,
+    columns: Mapping[str, Any] | str | Path | None = None,
 ) -> Dataset:
     """Read one dataset, or several as one.
 
@@ -75,12 +75,12 @@ def load_dataset(
         env: A Gymnasium id, to replace the one that the data names. Another task of the same dm_control domain
             relabels the rewards.
         fetch: Whether to record or download an id that is not on this machine yet.
-        columns: Which columns or arrays hold what, where their names are not the usual ones.
+        columns: Which columns or arrays hold what, where their names are not the usual ones; or a YAML file of that.
     """
     sources = list(source) if isinstance(source, list | tuple) else [source]
     if not sources:
         raise InputError("No dataset is named. Set --data.sources, for example to [litqd/walker2d/expert-v0].")
-    meaning = Columns.parse(columns or {})
+    meaning = Columns.parse(columns_setting(columns))
 
     def read(each: Any) -> Log:
         if isinstance(each, str | os.PathLike):

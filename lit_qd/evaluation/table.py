@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-UNSUPPORTED = 0.05  # The share of states with an unsupported action from which an agent is called out.
+UNSUPPORTED, STAYING = 0.05, 0.7  # An agent with more unsupported actions, or that stays for less, is called out.
 
 
 def _amount(value: float) -> str:
@@ -19,6 +19,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "estimate": ("estimates", _amount),
     "interval": ("estimate_intervals", lambda ends: " to ".join(map(_amount, ends))),
     "unsupported": ("unsupported", "{:.0%}".format),
+    "stays": ("staying", "{:.0%}".format),
     "action distance": ("action_distances", "{:.3f}".format),
 }
 
@@ -43,8 +44,9 @@ def verdicts(results: dict[str, Any]) -> list[str]:
         lines.append(f"Agent {best} has the best estimate, but the logs cannot tell it from {_agents(sorted(rivals))}.")
     elif len(results["estimates"]) > 1:
         lines.append(f"Agent {best} has the best estimate, and its interval lies above all others.")
-    if strays := [agent for agent, share in enumerate(results["unsupported"]) if share > UNSUPPORTED]:
-        lines.append(f"Do not trust {_agents(strays)}: the logs seldom show what their actions do.")
+    shares = enumerate(zip(results["unsupported"], results["staying"]))
+    if strays := [agent for agent, (unsupported, stays) in shares if unsupported > UNSUPPORTED or stays < STAYING]:
+        lines.append(f"Do not trust {_agents(strays)}, whose actions or states go beyond what the logs show.")
     return lines
 
 

@@ -39,7 +39,7 @@ class DiscreteUB(Learner):
         hidden_size: int = 256,
         uniqueness_weight: float = 1.0,
         conservative_weight: float = 1.0,
-        entropy_share: float = 0.3,
+        entropy_share: float = 0.05,
         actor_bonus: bool = True,
         gamma: float = 0.99,
         tau: float = 0.005,
@@ -52,7 +52,8 @@ class DiscreteUB(Learner):
             hidden_size: Width of the hidden layers: two for vectors, and one after the encoder for pixels.
             uniqueness_weight: λ. The bonus adds up to λ·log M to each step's reward; 0 trains independent agents.
             conservative_weight: On the penalty that keeps the logged action's value above the others'.
-            entropy_share: The entropy that each agent is steered to, as a share of a uniform choice's.
+            entropy_share: The entropy that each agent is steered to, as a share of a uniform choice's. A high one
+                spends the states where actions matter little on noise, instead of on differing.
             actor_bonus: Also put λ·U in the actor's loss. With it only in the value target, agents stay alike.
             gamma: Discount.
             tau: Rate at which the target critics follow.

@@ -16,7 +16,7 @@ def convert(
     sources: Source | Sequence[Source] | Dataset,
     output: str | Path,
     env: str | None = None,
-    columns: Mapping[str, Any] | None = None,
+    columns: Mapping[str, Any] | str | Path | None = None,
 ) -> Path:
     """Write what `load_dataset` reads as one Minari dataset, and return its folder.
 

@@ -11,7 +11,7 @@ from lit_qd.data.profile import Profile
 from lit_qd.data.sources import Source, load_dataset
 from lit_qd.envs.spaces import require_match
 from lit_qd.errors import InputError, require_positive, require_range
-from lit_qd.estimation.fitted_q import GAMMA, UPDATES, estimate_returns
+from lit_qd.estimation.returns import GAMMA, UPDATES, estimate_returns
 from lit_qd.evaluation.population import measure, play
 from lit_qd.runs.load import Run, load_run, playable
 from lit_qd.types import Episode

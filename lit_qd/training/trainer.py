@@ -194,7 +194,7 @@ class Trainer(pl.Trainer):
         obstacle = hardware.compiler_obstacle(device)
         if wanted and obstacle:
             raise InputError(f"Cannot compile, because {obstacle}. Install it, or set --trainer.compile=false.")
-        # Compiling takes about 20 s for each kind of update, and saves about 1.5 ms an update plus 4 ns for each weight.
+        # Compiling takes about 20 s for each kind of update, and saves about 1.5 ms an update plus 4 ns a weight.
         weights = sum(parameter.numel() for parameter in model.parameters())
         moments = [self.max_steps * share // 200 + odd for share in range(200) for odd in (0, 1)]
         kinds = len({*map(model.phase, moments)} - {*model.eager_phases})

@@ -65,7 +65,7 @@ def test_discrete_ub_follows_its_losses():
             loss += ((q[rows, batch.action] - target) ** 2 + 0.4 * (q.logsumexp(-1) - q[rows, batch.action])).mean()
         loss += (now[m] * (temperature * now[m].log() - torch.min(*values).detach())).sum(-1).mean()
         loss -= 0.7 * (now[m] * (now[m] / (sum(now) / M)).log()).sum(-1).mean()
-        loss += log_temperature * (-(now[m] * now[m].log()).sum(-1).mean().item() - 0.3 * math.log(K))
+        loss += log_temperature * (-(now[m] * now[m].log()).sum(-1).mean().item() - 0.05 * math.log(K))
     assert_gradients(ub, recorded, optimizer=loss)
 
 

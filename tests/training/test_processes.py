@@ -44,9 +44,7 @@ def test_ranks_draw_different_batches_keep_identical_weights_and_resume_exactly(
     for rank in (first, second):
         assert_identical(rank["resumed"], rank["state"])
     assert first["results"]["training"] == second["results"]["training"]
-    assert [
-        len(list(run.glob("events*"))) > 0 and (run / "results.json").exists() for run in (root / name).iterdir()
-    ] == [True] * 3
+    assert len(list(root.glob(f"{name}/*"))) == len(list(root.glob(f"{name}/*/results.json"))) == 3 + (name == "IQL")
 
 
 @pytest.mark.parametrize("case", ["IQL", "compiled"])

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from lit_qd.errors import InputError, require_choice
+from lit_qd.shipped import read_config
 
 NAMES = {
     "obs": ("observations", "observation", "obs", "states", "state"),
@@ -26,6 +28,15 @@ VECTORS = ("obs", "action", "next_obs")  # These may be spread over several colu
 ENDS = ("terminated", "truncated", "done", "ended", "episode")
 _MAPPED = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "episode", "step")
 _OPTIONS = ("action_low", "action_high", "discrete", "reward_row")
+
+
+def columns_setting(setting: Mapping[str, Any] | str | Path | None) -> dict[str, Any]:
+    """The setting itself, or the content of the YAML file that it names."""
+    if isinstance(setting, Mapping | None):
+        return dict(setting or {})
+    if isinstance(setting, str | Path) and Path(setting).expanduser().is_file():
+        return read_config(setting)
+    raise InputError(f"columns is {str(setting)!r}; give a YAML file, or a mapping such as {{obs: [a, b], action: c}}.")
 
 
 def plain(name: object) -> str:
@@ -51,8 +62,6 @@ class Columns:
 
     @classmethod
     def parse(cls, setting: Mapping[str, Any]) -> Self:
-        if not isinstance(setting, Mapping):
-            raise InputError(f"columns is {setting!r}; write it as a mapping, such as {{obs: [a, b], action: c}}.")
         if unknown := setting.keys() - {*_MAPPED, *_OPTIONS}:
             raise InputError(f"columns has the key {min(unknown, key=str)!r}; use {', '.join(_MAPPED + _OPTIONS)}.")
         named: dict[str, list[str] | None] = {}

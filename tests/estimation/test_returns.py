@@ -6,7 +6,7 @@ import torch
 
 import lit_qd
 from lit_qd.envs.task import Task
-from lit_qd.estimation.fitted_q import estimate_returns
+from lit_qd.estimation.returns import estimate_returns
 from lit_qd.evaluation.table import verdicts
 from lit_qd.networks.policies import Policy
 from lit_qd.networks.population import Population
