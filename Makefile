@@ -8,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/lit-qd fit --config configs/quickstart.yaml
 
 test: .venv/.installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses=4
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

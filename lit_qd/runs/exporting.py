@@ -64,7 +64,11 @@ def export(
                 continue
             names = ["action", "probabilities"][: 1 + bool(spaces.action_choices)]
             options: dict[str, Any] = {"input_names": ["obs"], "output_names": names, "dynamic_shapes": shapes}
-            torch.onnx.export(program, (), partial, external_data=False, verbose=False, **options)
+            converted = torch.onnx.export(program, (), verbose=False, **options)
+            assert converted is not None
+            for node in converted.model.graph:
+                node.metadata_props.clear()  # Stack traces, with this machine's paths.
+            converted.save(partial, external_data=False)
     return {name: str(path) for name, path in (paths | {"description": folder / "policy.json"}).items()}
 
 

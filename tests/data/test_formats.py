@@ -199,3 +199,12 @@ def test_minaris_atari_layout_of_colour_jpegs_trains(cli):
     assert np.abs(dataset.next_obs[29][-1].numpy().astype(int) - to_frame(obs[-1])).mean() < 2
     options = f"--data.sources={path}", "--trainer.max_steps=2", "--data.eval_episodes=2", "--report=true", "--json"
     assert json.loads(cli("fit", "--config=configs/atari.yaml", *options))["episode_lengths"] == [30] * 3
+
+
+def test_other_arrays_with_similar_names_are_not_taken_for_ours():
+    obs, following = ARRAYS["observations"], ARRAYS["next_observations"]
+    rest = {"act": ARRAYS["actions"], "rew": ARRAYS["rewards"], "timeouts": ARRAYS["timeouts"], "episodes": 3}
+    dataset = lit_qd.load_dataset(rest | {"obs": obs, "obs2": following, "next_state": -following})
+    assert_identical((dataset.obs[0], dataset.next_obs[0]), (torch.tensor(obs[0]), torch.tensor(obs[1])))
+    with pytest.raises(InputError, match="obs1, obs2; say which are obs"):
+        lit_qd.load_dataset(rest | {"obs1": obs, "obs2": following})

@@ -129,7 +129,6 @@ def test_missing_steps_break_an_episode():
 
 def test_why_episodes_end_is_never_guessed():
     header, rows = without("terminated")
-    rows = [*rows, [2, 0, 0, 0, 0, 0]]
     with pytest.raises(InputError, match="terminated: null"):
         load(text(header, rows))
     assert not load(text(header, rows), terminated=None).terminated.any()
@@ -165,8 +164,11 @@ def test_a_lone_column_of_small_whole_numbers_is_discrete_unless_the_user_says_n
         (text().replace(",1\n", ",2\n"), "has 2 in 'terminated' at row 2"),
         (text().replace("obs_1", "OBS_0"), "several columns for obs"),
         (text(rows=[ROWS[0], ["", *ROWS[1][1:]]]), "no 'episode' at row 1"),
+        (text().replace("obs_1", "obs_time"), "mixes numbered and named columns"),
+        (text().replace("step", "action"), "both 'action' and action_0"),
+        (text().replace("step", "next_obs_0"), "no next value for 'obs_1'"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_faulty_tables_are_refused_for_their_fault(content, message):
     with pytest.raises(InputError, match=message):
@@ -174,8 +176,8 @@ def test_faulty_tables_are_refused_for_their_fault(content, message):
 
 
 def test_tables_with_other_columns_are_not_joined():
-    load(text()), load(text().replace("obs_1", "obs_speed"), "other.csv")
-    with pytest.raises(InputError, match="obs_0, obs_1, but other.csv has obs_0, obs_speed".replace(".", r"\.")):
+    load(text()), load(text().replace("obs_1", "obs_2"), "other.csv")
+    with pytest.raises(InputError, match="obs_0, obs_1, but other.csv has obs_0, obs_2".replace(".", r"\.")):
         lit_qd.load_dataset(["logs.csv", "other.csv"])
 
 
@@ -186,3 +188,10 @@ def test_blocks_of_a_long_table_join_up():
     pa.csv.write_csv(pa.table(columns), "long.csv")
     assert Path("long.csv").stat().st_size > 1 << 22
     assert_identical(lit_qd.load_dataset("long.csv").transitions, lit_qd.load_dataset(columns).transitions)
+
+
+def test_next_observations_follow_the_order_that_the_user_gave():
+    content = text(
+        ["obs_0", "obs_1", "next_obs_0", "next_obs_1", "action", "reward", "truncated"], [[1, 2, 3, 4, 0.5, 0, 1]]
+    )
+    assert load(content, obs=["obs_1", "obs_0"]).next_obs.tolist() == [[4, 3]]

@@ -50,6 +50,7 @@ def test_every_agent_of_every_learner_acts_alike_with_only_onnxruntime(slider_fi
             weight += 0.05 * torch.randn_like(weight) * key.startswith("policy")
         torch.save(stored, run / "checkpoints/last.ckpt")
         lit_qd.export(run, case)
+        assert b"lit_qd" not in Path(case, "agent_0.onnx").read_bytes()
         populations[case] = population = lit_qd.load_population(run)
         shape = 65, *population.spaces.obs_shape
         obs = torch.randint(256, shape, dtype=torch.uint8) if population.spaces.pixels else 2 * torch.randn(shape)

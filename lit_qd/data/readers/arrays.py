@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lit_qd.data.log import Log, require_memory
-from lit_qd.data.readers.columns import VECTORS, Columns
+from lit_qd.data.readers.columns import ENDS, VECTORS, Columns
 from lit_qd.data.readers.rows import log_of_rows
 from lit_qd.envs.spaces import named_parts
 from lit_qd.errors import InputError
@@ -16,6 +16,13 @@ from lit_qd.errors import InputError
 def read_arrays(name: str, arrays: Mapping[str, Any], columns: Columns) -> Log:
     """Read from anything that maps names to arrays, or to dictionaries of them. Others are never loaded."""
     found = columns.find(name, arrays.keys())
+    for key in {"episode", "step"} & found.keys() - columns.named.keys():
+        # Archives also use these names for counts, which say nothing about a row.
+        if (
+            found.keys() & ENDS - {key}
+            and np.shape(arrays[found[key][0]])[:1] != np.shape(arrays[found["reward"][0]])[:1]
+        ):
+            del found[key]
     parts = {
         field: [
             (label or str(key), part if hasattr(part, "shape") else _listed(name, key, part))
@@ -27,6 +34,12 @@ def read_arrays(name: str, arrays: Mapping[str, Any], columns: Columns) -> Log:
     for field, members in parts.items():
         if not (members and all(part.shape for _, part in members)):
             raise InputError(f"In {name}, {found[field][0]!r} is not an array; store it with one row for each step.")
+        if (
+            len(found[field]) > 1
+            and field.removeprefix("next_") not in columns.named
+            and any(len(x.shape) > 1 for _, x in members)
+        ):
+            raise InputError(f"{name} has the arrays {', '.join(found[field])}; say which are {field} in columns.")
         if len({part.shape[0] for _, part in members}) > 1:
             raise InputError(f"In {name}, the parts of {field} differ in length; each step needs one row of each.")
     require_memory(name, sum(math.prod(part.shape) for members in parts.values() for _, part in members))

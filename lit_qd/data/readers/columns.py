@@ -16,7 +16,7 @@ NAMES = {
     "obs": ("observations", "observation", "obs", "states", "state"),
     "action": ("actions", "action", "acts", "act"),
     "reward": ("rewards", "reward", "rews", "rew"),
-    "next_obs": ("next_observations", "next_observation", "next_obs", "next_states", "next_state"),
+    "next_obs": ("next_observations",),  # Found from the observation's own names.
     "terminated": ("terminals", "terminal", "terminations", "termination", "terminated"),
     "truncated": ("timeouts", "timeout", "truncations", "truncation", "truncated"),
     "done": ("dones", "done"),
@@ -25,7 +25,8 @@ NAMES = {
     "step": ("step", "steps", "timestep", "step_index"),
 }
 VECTORS = ("obs", "action", "next_obs")  # These may be spread over several columns.
-ENDS = ("terminated", "truncated", "done", "ended", "episode")
+FLAGS = ("terminated", "truncated", "done", "ended")
+ENDS = {*FLAGS, "episode"}
 _MAPPED = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "episode", "step")
 _OPTIONS = ("action_low", "action_high", "discrete", "reward_row")
 
@@ -94,11 +95,12 @@ class Columns:
                     raise InputError(f"{source} has no {pattern!r}, which columns names for {key}; {holds}.")
                 found.setdefault(key, []).extend(matches)
         free = [name for name in names if not any(name in taken for taken in found.values())]
-        for key in [
-            key for key in NAMES if key not in self.named and not (key == "done" and "terminated" in self.named)
-        ]:
-            if matches := _usual(key, free):
+        settled = {*self.named, "next_obs", *["done"] * ("terminated" in self.named)}
+        for key in [key for key in NAMES if key not in settled]:
+            if matches := _usual(source, key, free):
                 found[key] = matches
+        if "obs" in found and "next_obs" not in self.named and (matches := _following(source, found["obs"], free)):
+            found["next_obs"] = matches
         if "terminated" in found:
             found.pop("done", None)
 
@@ -127,15 +129,38 @@ def _matching(pattern: str, names: list[Any]) -> list[Any]:
     return sorted((name for name in names if fnmatchcase(plain(name), wildcard)), key=_natural)
 
 
-def _usual(key: str, names: list[Any]) -> list[Any]:
+def _usual(source: str, key: str, names: list[Any]) -> list[Any]:
     """A usual name itself, or for vectors the columns that begin with one: obs_0, obs_speed, obs[1], obs2."""
     for option in NAMES[key]:
-        exact = [name for name in names if plain(name) == option]
+        if exact := [name for name in names if plain(name) == option]:
+            if key in VECTORS and any(plain(name) == f"{option}_0" for name in names):
+                raise InputError(f"{source} has both {exact[0]!r} and {option}_0; say which is {key} in columns.")
+            return exact
         parts = [name for name in names if key in VECTORS and re.match(rf"{option}(\d+$|[_./\[])", plain(name))]
-        # A bare name is the whole vector in an archive, and at most a label beside numbered columns.
-        if found := parts if any(plain(name)[-1].isdigit() for name in parts) or not exact else exact:
-            return sorted(found, key=_natural)
+        if len({bool(re.fullmatch(rf"{option}\W?_?\d+]?", plain(name))) for name in parts}) > 1:
+            raise InputError(
+                f"{source} mixes numbered and named columns: {', '.join(map(repr, parts[:60]))}. "
+                f"List those that are {key} in the columns setting."
+            )
+        if parts:
+            return sorted(parts, key=_natural)
     return []
+
+
+def _following(source: str, obs: list[Any], names: list[Any]) -> list[Any]:
+    """The next observation's names, which must answer to the observation's one by one."""
+
+    def stem(name: object) -> str:
+        return re.sub(r"^(observations?|obs)", "obs", plain(name))
+
+    available = {stem(plain(name).removeprefix("next_")): name for name in names if plain(name).startswith("next_")}
+    matches = [available[stem(name)] for name in obs if stem(name) in available]
+    if 0 < len(matches) < len(obs):
+        missing = next(name for name in obs if stem(name) not in available)
+        raise InputError(
+            f"{source} has {matches[0]!r} but no next value for {missing!r}; add it, or set next_obs: null."
+        )
+    return matches
 
 
 def _natural(name: object) -> list[Any]:

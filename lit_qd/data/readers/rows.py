@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 
 from lit_qd.data.log import Log
-from lit_qd.data.readers.columns import NAMES, Columns
+from lit_qd.data.readers.columns import FLAGS, NAMES, Columns
 from lit_qd.errors import InputError
 from lit_qd.types import Spaces
-
-_FLAGS = ("terminated", "truncated", "done", "ended")
 
 
 def log_of_rows(
@@ -25,7 +23,7 @@ def log_of_rows(
     notes: list[str] = []
     ended = _in_order(name, fields, found, notes)
     none = np.zeros(len(fields["reward"]), bool)
-    flags = {key: np.nan_to_num(fields.pop(key)) != 0 for key in _FLAGS if key in fields}
+    flags = {key: fields.pop(key) != 0 for key in FLAGS if key in fields}
     truncated = flags.get("truncated", none)
     terminated = flags["done"] & ~truncated if "done" in flags else flags.get("terminated", none)
     if "ended" in flags:  # d3rlpy's files may flag a terminal on the row before the end as well.
@@ -55,18 +53,14 @@ def _check(name: str, fields: dict[str, np.ndarray], found: dict[str, list[Any]]
         label = NAMES[key][0].replace("_", " ")
         if len(array) != rows:
             raise InputError(f"{name} has {rows:,} rewards but {len(array):,} {label}; each step needs one of each.")
-        single = key in (*_FLAGS, "reward", "episode", "step")
+        single = key in (*FLAGS, "reward", "episode", "step")
         if (array.dtype.kind not in "fiub" and key != "episode") or (single and array.size != rows):
             raise InputError(
                 f"{name} has {label} of type {array.dtype} and shape {array.shape}; "
                 f"each step needs {'one number' if single else 'a vector of numbers'}."
             )
         fields[key] = array = array.reshape(rows) if single else array
-        if key in _FLAGS and len(odd := np.flatnonzero(np.nan_to_num(array) * (array != 1))):
-            raise InputError(
-                f"{name} has {array[odd[0]]:g} in {found[key][0]!r} at row {odd[0]} (counted from 0); use 0 or 1."
-            )
-        if key in ("episode", "step") and array.dtype.kind == "f" and np.isnan(array).any():
+        if key in (*FLAGS, "episode", "step") and array.dtype.kind == "f" and np.isnan(array).any():
             raise InputError(
                 f"{name} has no {found[key][0]!r} at row {np.isnan(array).argmax()} (counted from 0); fill it in."
             )
@@ -112,8 +106,10 @@ def _in_order(
 
 
 def _require_equal_lengths(name: str, ended: np.ndarray) -> None:
-    """Episodes of one length ran into a time limit. Otherwise only the user knows why they ended."""
-    if len(set(np.diff(np.flatnonzero(ended), prepend=-1)[:-1])) > 1:
+    """Episodes of one length ran into a time limit, and the last may be cut short. Otherwise only the user knows."""
+    lengths = np.diff(np.flatnonzero(ended), prepend=-1)
+    full = lengths == lengths.max()
+    if not (full.all() or (full[:-1].all() and len(lengths) > 2)):
         raise InputError(
             f"{name} does not say why its episodes end. Add a 'terminated' column that flags failures and goals, or "
             "name it in the columns setting. If logging merely stopped, set {terminated: null} there."

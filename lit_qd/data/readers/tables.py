@@ -13,7 +13,7 @@ import pyarrow.parquet
 
 from lit_qd.data.log import Log, require_memory
 from lit_qd.data.readers.cells import Cells
-from lit_qd.data.readers.columns import VECTORS, Columns
+from lit_qd.data.readers.columns import FLAGS, VECTORS, Columns
 from lit_qd.data.readers.rows import log_of_rows
 from lit_qd.errors import InputError
 
@@ -118,5 +118,11 @@ def _read_blocks(
     if not parts["reward"]:
         raise InputError(f"{name} has no steps; record some first.")
     fields = {field: np.concatenate(parts.pop(field)) for field in found}
+    for field in found.keys() & FLAGS:
+        fields[field] = flags = np.nan_to_num(fields[field])  # A blank cell is false.
+        if len(odd := np.flatnonzero((flags != 0) & (flags != 1))):
+            raise InputError(
+                f"{name} has {flags.flat[odd[0]]:g} in {found[field][0]!r} at row {odd[0]} (from 0); use 0 or 1."
+            )
     by_column = all(fields[field].shape[1] == len(found[field]) for field in VECTORS[:2])
     return log_of_rows(name, fields, found, columns, {}, by_column)
