@@ -10,9 +10,9 @@ model:
 data:
   env: litqd/LargeMaze-v0
   num_envs: 4
-  batch_size: 512
+  batch_size: 256
   eval_episodes: 0
 trainer:
-  max_steps: 40000
-  val_check_interval: 4000
+  max_steps: 30000
+  val_check_interval: 3000
 report: true

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time learners through `lit-qd fit`, beside their peers, and the work on data. Use a machine that is otherwise idle."""
+"""Time learners through `lit-qd fit`, beside their peers, and the work on data. Use an otherwise idle machine."""
 
 import argparse
 import json

@@ -27,6 +27,7 @@ grids:
       explorer: {BE: *behavioral, random: {model.reward: random}}
   walker:
     data_from: walker-data
+    only: {explorer: [BE, RE, SE, RND, SMM, random]}
     set: &learning
       model: TD3
       model.hidden_size: 128
@@ -34,16 +35,22 @@ grids:
       model.gamma: 0.98
       model.tau: 0.05
       data.batch_size: 256
-      trainer.max_steps: 20000
-      trainer.val_check_interval: 20000
+      trainer.max_steps: 15000
+      trainer.val_check_interval: 15000
     axes:
       task:
         stand: {data.env: dm_control/walker-stand-v0}
         walk: &walk {data.env: dm_control/walker-walk-v0}
         run: {data.env: dm_control/walker-run-v0}
+  representation:
+    data_from: walker-data
+    only: {explorer: BE-ICM}
+    set: *learning
+    axes:
+      task: {walk: *walk}
   learners:
     data_from: walker-data
-    only: {explorer: BE}
+    only: {explorer: BE, seed: 0}
     set: *learning
     axes:
       task: {walk: *walk}

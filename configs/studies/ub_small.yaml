@@ -22,6 +22,6 @@ grids:
           model.tau: 0.02
           trainer.max_steps: 50000
       - where: {method: [DiveOff, SORL, CLUE]}
-        set: {model.hidden_size: 128, model.learning_rate: 0.001, model.tau: 0.02, trainer.max_steps: 20000}
+        set: {model.hidden_size: 128, model.learning_rate: 0.001, model.tau: 0.02, trainer.max_steps: 12000}
       - where: {method: [AnchoredUB, OffsetClones]}
-        set: {trainer.max_steps: 8000}
+        set: {trainer.max_steps: 6000}

@@ -80,7 +80,9 @@ def _view(model: mujoco.MjModel, env: gym.Env) -> dict[str, Any]:
             "default_cam_config": {"distance": 1.3 * extent, "elevation": -90, "azimuth": 90, "lookat": np.zeros(3)}
         }
     # A free camera stands still while the body runs out of sight.
-    if following := np.flatnonzero(model.cam_mode == mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM).tolist():
-        model.cam_fovy[following[0]] *= 0.88
-        return {"camera_id": following[0]}
+    # These follow it from the side in Gymnasium, in most of dm_control, and for Quadruped.
+    for name, zoom in (("track", 0.88), ("side", 1.1), ("y", 1.0)):
+        if (index := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, name)) >= 0:
+            model.cam_fovy[index] *= zoom
+            return {"camera_id": index}
     return {"default_cam_config": getattr(getattr(inner, "mujoco_renderer", None), "default_cam_config", None)}

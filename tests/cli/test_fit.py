@@ -105,7 +105,7 @@ def test_resuming_keeps_the_runs_settings_unless_they_are_given(fit, run):
         (["--data.batch_size=0"], "batch_size is 0"),
         (["--trainer.precision=16-mixed"], "bf16-mixed"),
         (["--trainer.max_steps=0"], "max_steps is 0"),
-        (["--trainer.devices=2", "--trainer.accelerator=cpu"], "one device"),
+        (["--trainer.devices=0", "--trainer.accelerator=cpu"], "devices"),
         (["--trainer.strategy=fast"], "strategy"),
         (["--trainer.gradient_clip_val=1"], "gradient_clip_val"),
         (["--trainer.max_epochs=3"], "max_epochs"),

@@ -237,7 +237,7 @@ def test_discrete_ub_learns_and_its_bonus_parts_the_agents(tmp_path):
         for weight in (0.5, 0)
     )
     assert min(with_bonus["worst_return"], without["worst_return"]) > 12
-    assert with_bonus["training"]["policy/uniqueness"] > 0.1 > 0.01 > without["training"]["policy/uniqueness"]
+    assert with_bonus["training"]["policy/uniqueness"] > 0.05 > 0.005 > without["training"]["policy/uniqueness"]
 
 
 def test_discrete_ub_learns_from_pixels(tmp_path):

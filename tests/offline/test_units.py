@@ -1,5 +1,7 @@
 """Logs in raw sensor units."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -38,8 +40,9 @@ def test_units_change_nothing(name, tmp_path):
 
 def test_the_papers_learner_learns_from_raw_units(tmp_path):
     """The logs earn 28 on average."""
+    aims = itertools.product((0, 1, 1.6), (-2, 0, 2))
     arrays = flat_arrays(
-        [episode for seed, goal in enumerate((0, 1, 1.6)) for episode in slider_episodes(70, goal, 25, seed)]
+        [e for seed, (goal, style) in enumerate(aims) for e in slider_episodes(30, goal, 25, seed, style)]
     )
     learner = tiny("UB", hidden_size=32, num_critics=4, gamma=0.9, tau=0.05, learning_rate=3e-3, uniqueness_weight=0.2)
     population = lit_qd.load_population(
