@@ -72,7 +72,9 @@ def test_updates_never_read_a_value_on_the_host(fit):
 
 
 @pytest.mark.skipif(bool(compiler_obstacle(torch.device("cpu"))), reason="needs a C++ compiler")
-def test_compiled_updates_equal_eager_ones_and_resume_exactly(fit):
+def test_compiled_updates_equal_eager_ones_and_resume_exactly(name, fit):
+    if name == "EDAC":
+        pytest.skip("its update is UB's and SAC's, and compiling is slow")
     eager, compiled = fit(40), fit(40, compile=True)
     assert compiled.results["compiled"] and not eager.results["compiled"]
     torch.testing.assert_close(saved_weights(compiled.run_dir), saved_weights(eager.run_dir), rtol=1e-2, atol=2e-4)

@@ -44,9 +44,10 @@ def verdicts(results: dict[str, Any]) -> list[str]:
         lines.append(f"Agent {best} has the best estimate, but the logs cannot tell it from {_agents(sorted(rivals))}.")
     elif len(results["estimates"]) > 1:
         lines.append(f"Agent {best} has the best estimate, and its interval lies above all others.")
-    shares = enumerate(zip(results["unsupported"], results["staying"]))
-    if strays := [agent for agent, (unsupported, stays) in shares if unsupported > UNSUPPORTED or stays < STAYING]:
-        lines.append(f"Do not trust {_agents(strays)}, whose actions or states go beyond what the logs show.")
+    if bold := [agent for agent, share in enumerate(results["unsupported"]) if share > UNSUPPORTED]:
+        lines.append(f"The logs seldom show the actions of {_agents(bold)}, so the estimates there are extrapolations.")
+    if strays := [agent for agent, share in enumerate(results["staying"]) if share < STAYING]:
+        lines.append(f"Do not trust {_agents(strays)}: in a model of the logs, episodes leave the logged states.")
     return lines
 
 
