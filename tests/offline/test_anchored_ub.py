@@ -73,7 +73,7 @@ def test_the_units_of_the_data_change_nothing(tmp_path):
 
 @pytest.mark.parametrize(("max_steps", "model", "agents"), [(None, 1875, 1600), (2000, 1080, 920), (77, 540, 460)])
 def test_both_phases_fit_the_length_of_the_run(max_steps, model, agents, slider_file):
-    learner, data = small(), lit_qd.OfflineData(slider_file, batch_size=128)
+    learner, data = small(), lit_qd.OfflineData(slider_file, SLIDER, batch_size=128)
     data.setup("fit")
     learner.bind(data.profile)
     learner.study(data, max_steps)

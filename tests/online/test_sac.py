@@ -37,5 +37,5 @@ def test_named_observations_train_and_act_in_any_key_order(tmp_path):
 def test_batches_come_from_the_latest_steps_only():
     replay = Replay(Spaces(1, [0.0], [1.0]), 1)
     for step in range(50):
-        replay.extend(torch.full((1, 6), float(step)))
+        replay.add(torch.full((1, 6), float(step)).numpy())
     assert replay.sample(500, 10).reward.unique().tolist() == list(range(40, 50))

@@ -61,7 +61,7 @@ def read_csv(path: Path, name: str, columns: Columns) -> Log:
                 use_threads=False,
                 skip_rows=skipped + 1,
                 column_names=list(map(str, range(len(header)))),
-                block_size=1 << 22,
+                block_size=1 << 20,
             ),
             pa.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=misshapen),
             pa.csv.ConvertOptions(include_columns=list(places), column_types=dict.fromkeys(places, pa.string())),
