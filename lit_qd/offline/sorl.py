@@ -28,6 +28,7 @@ from lit_qd.types import Logs, Transition
 
 STEPS = 32  # Drawn from each trajectory in a batch.
 DISCRETE_EPOCHS = 60
+SHARED = 0.02  # Of each trajectory, among all styles. One that wins none then clones the data, instead of nothing.
 
 
 class SORL(IQL):
@@ -115,7 +116,8 @@ class SORL(IQL):
             return log_probs.logsumexp(-1).softmax(0)[..., None]
         # Cooled from 1 over half of the first stage. Cold from the start, whichever style fits first takes everything.
         cooling = (2 * self.actor_optimizer.steps / self.first_stage).clamp_max(1)
-        return (log_probs.mean(-1) / self.style_temperature**cooling).softmax(0)[..., None]
+        share = (log_probs.mean(-1) / self.style_temperature**cooling).softmax(0)[..., None]
+        return (1 - SHARED) * share + SHARED / self.num_agents
 
     def clustering_loss(self, log_probs: Tensor, share: Tensor) -> Tensor:
         if self.discrete:

@@ -99,7 +99,11 @@ def test_sorl_follows_its_losses(spaces, phase):
     for rows in (slice(32), slice(32, 64)):
         own = log_probs(sorl.population.policy, rows)
         styles = (own if phase == "clustering" else log_probs(sorl.styles, rows)).detach()
-        share = styles.exp().sum(1) / styles.exp().sum() if spaces.action_choices else (styles.mean(1) / 0.1).softmax(0)
+        share = (
+            styles.exp().sum(1) / styles.exp().sum()
+            if spaces.action_choices
+            else 0.98 * (styles.mean(1) / 0.1).softmax(0) + 0.02 / M
+        )
         if phase == "improvement":
             own = own.exp().clamp_min(1e-4).log() if spaces.action_choices else own
             loss -= (share @ (weights[rows] * own)).mean() / 2
