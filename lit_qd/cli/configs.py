@@ -95,12 +95,18 @@ def prepare(args: list[str]) -> Arguments:
         if (env := stored["data"].get("env")) and not any(env in json.dumps(layer) for layer in arguments.layers[1:]):
             Task(env).require_trusted()
         for descriptor in stored["model"]["init_args"].get("descriptors") or []:
-            if (name := descriptor.get("function")) and not any(name in json.dumps(x) for x in arguments.layers[1:]):
+            if (name := descriptor.get("function")) and not any(map(_replaces_descriptors, arguments.layers[1:])):
                 raise InputError(
                     f"The checkpoint names the function {name}, which a file may not make us call. "
                     "If you trust it, pass the run's config.yaml as --config too."
                 )
     return arguments
+
+
+def _replaces_descriptors(layer: dict[str, Any] | str) -> bool:
+    if isinstance(layer, str):
+        return layer.partition("=")[0] in ("--model.descriptors", "--model.init_args.descriptors")
+    return "descriptors" in (layer.get("model") or {}).get("init_args", {})
 
 
 def _options(args: list[str]) -> Iterator[tuple[str | None, str]]:

@@ -57,6 +57,8 @@ def test_a_checkpoint_cannot_make_us_call_its_function(slider_file, tmp_path, re
     learner = tiny("UB", descriptors=[{"agent": 0, "function": "tests.offline.test_descriptors.below"}])
     run = train(learner, tiny_data(learner, slider_file), tmp_path / "kept", 2).run_dir
     assert "config.yaml" in refusal("fit", "--ckpt_path", run, "--trainer.max_steps=3")
+    mentioned = "--trainer.default_root_dir=tests.offline.test_descriptors.below"
+    assert "config.yaml" in refusal("fit", "--ckpt_path", run, "--trainer.max_steps=3", mentioned)
     assert "descriptor 0" in cli("fit", "--ckpt_path", run, "--config", run / "config.yaml", "--trainer.max_steps=3")
 
 
