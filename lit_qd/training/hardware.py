@@ -1,10 +1,13 @@
 """Choosing the fastest path that this machine offers."""
 
 import ctypes
+import functools
 import os
 import platform
 import shutil
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,6 +21,34 @@ def fastest_precision(cuda: bool) -> str:
     else:
         native = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return "bf16-mixed" if native else "32-true"
+
+
+@contextmanager
+def fast_float32() -> Iterator[None]:
+    """On AMD's CPUs with AVX-512, multiply float32 matrices with oneDNN, which is twice as fast there as MKL."""
+    with _matmul_precision("bf16" if _onednn_keeps_float32() else None):
+        yield
+
+
+@contextmanager
+def _matmul_precision(precision: str | None) -> Iterator[None]:
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = matmul.fp32_precision
+    matmul.fp32_precision = precision or before
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
+
+
+@functools.cache
+def _onednn_keeps_float32() -> bool:
+    """Permitting bf16 is torch's only switch from MKL to oneDNN, which uses that permission only on CPUs with AMX."""
+    if not torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported():
+        return False
+    fine = torch.full((256, 256), 1 + 2**-20)
+    with _matmul_precision("bf16"):
+        return torch.equal(fine @ torch.eye(256), fine)
 
 
 def compiler_obstacle(device: torch.device) -> str | None:

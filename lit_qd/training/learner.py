@@ -18,6 +18,7 @@ from lit_qd.networks.population import Population
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import MixedPrecision
 from lit_qd.training.execution import Step, Update, prepare
+from lit_qd.training.hardware import fast_float32
 from lit_qd.training.processes import gathered, mean_over_processes
 from lit_qd.types import Batch, Episode, Logs
 
@@ -193,7 +194,8 @@ class Learner(LightningModule):
                 started, update = time.perf_counter(), self.as_update(phase)
                 self._steps[phase] = update, prepare(update, batch, self.compiles and phase not in self.eager_phases)
                 self.preparation_seconds += time.perf_counter() - started
-            logs = self._steps[phase][1](batch)
+            with fast_float32():
+                logs = self._steps[phase][1](batch)
         total, count = self._totals.get(phase, (0, 0))
         self._totals[phase] = total + logs, count + 1
         # Lightning counts steps of its own optimisers, of which there are none.

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import lit_qd
+from lit_qd.training import hardware
 from tests.helpers import tiny, tiny_data, train
 
 
@@ -26,3 +27,11 @@ def test_bf16_keeps_weights_and_values_in_float32(slider_file, tmp_path):
     assert learner.critics.net.features(torch.zeros(6, 4, 4))[0].dtype == torch.bfloat16
     outputs = learner.critics(x, x), *learner.critics.with_slopes(x, x), *learner.population.policy(x)
     assert {tensor.dtype for tensor in (*outputs, *learner.parameters())} == {torch.float32}
+
+
+def test_the_faster_product_keeps_float32_and_leaves_torch_as_it_was():
+    before, (left, right) = torch.backends.mkldnn.matmul.fp32_precision, torch.randn(2, 3, 256, 256)
+    with hardware.fast_float32():
+        product = torch.bmm(left, right)
+    assert (product - left.double() @ right.double()).abs().max() < 1e-3  # In bf16 it would be about 0.2.
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
