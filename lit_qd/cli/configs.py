@@ -92,10 +92,10 @@ def prepare(args: list[str]) -> Arguments:
             raise InputError(
                 f"The checkpoint names the learner {arguments.learner}. If you trust it, pass it as --model."
             )
-        if (env := stored["data"].get("env")) and not any(env in json.dumps(layer) for layer in arguments.layers[1:]):
+        if (env := stored["data"].get("env")) and not _supplied(arguments, "data.env"):
             Task(env).require_trusted()
         for descriptor in stored["model"]["init_args"].get("descriptors") or []:
-            if (name := descriptor.get("function")) and not any(map(_replaces_descriptors, arguments.layers[1:])):
+            if (name := descriptor.get("function")) and not _supplied(arguments, "model.init_args.descriptors"):
                 raise InputError(
                     f"The checkpoint names the function {name}, which a file may not make us call. "
                     "If you trust it, pass the run's config.yaml as --config too."
@@ -103,10 +103,18 @@ def prepare(args: list[str]) -> Arguments:
     return arguments
 
 
-def _replaces_descriptors(layer: dict[str, Any] | str) -> bool:
-    if isinstance(layer, str):
-        return layer.partition("=")[0] in ("--model.descriptors", "--model.init_args.descriptors")
-    return "descriptors" in (layer.get("model") or {}).get("init_args", {})
+def _supplied(arguments: Arguments, setting: str) -> bool:
+    """Whether the user gives this setting, in a config or as an option, and so replaces the checkpoint's."""
+    *groups, key = setting.split(".")
+
+    def gives(layer: Any) -> bool:
+        if isinstance(layer, str):
+            return layer.partition("=")[0] in (f"--{setting}", f"--{groups[0]}.{key}")
+        for group in groups:
+            layer = layer.get(group) if isinstance(layer, dict) else None
+        return isinstance(layer, dict) and key in layer
+
+    return any(map(gives, arguments.layers[1:]))
 
 
 def _options(args: list[str]) -> Iterator[tuple[str | None, str]]:
