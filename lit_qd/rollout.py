@@ -1,7 +1,9 @@
 """Stepping environments with a population."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +12,11 @@ from lit_qd.envs.domains import domain_of
 from lit_qd.envs.physics import simulator, state_parts
 from lit_qd.envs.spaces import describe, flatten
 from lit_qd.envs.task import Task
+from lit_qd.envs.workers import can_fork, core_count, forked_map
 from lit_qd.networks.population import Population
-from lit_qd.types import STACKED_FRAMES, Episode
+from lit_qd.types import Episode
+
+FORKED_STEPS = 20_000  # Below this, starting workers costs more than they save.
 
 
 class Fleet:
@@ -85,20 +90,45 @@ def rollout(population: Population, task: Task, seeds: Sequence[int], sample: bo
 
     Actions are deterministic, or with `sample` drawn from a stream that the first seed fixes.
     """
-    agents, count, spaces = population.num_agents, len(seeds), population.spaces
+    (played,) = rollouts(population, task, [seeds], sample)
+    return played
+
+
+def rollouts(
+    population: Population, task: Task, groups: Sequence[Sequence[int]], sample: bool
+) -> Iterator[list[list[Episode]]]:
+    """A `rollout` for each group of seeds, on all cores where that pays. The episodes are the same on any number."""
+    agents = population.num_agents
+    steps = agents * sum(map(len, groups)) * task.inspect()[1]
+    workers = core_count() if steps >= FORKED_STEPS and can_fork(task) else 1
+    parts = min(math.ceil(workers / len(groups)), agents * min(map(len, groups)))
+    jobs = [(seeds, slice(part, None, parts)) for seeds in groups for part in range(parts)]
+    with closing(forked_map(lambda job: _play(population, task, sample, *job), jobs, workers)) as shares:
+        for seeds in groups:
+            episodes: list[Any] = [None] * (agents * len(seeds))
+            for part in range(parts):
+                episodes[part::parts] = next(shares)
+            yield [episodes[agent * len(seeds) : (agent + 1) * len(seeds)] for agent in range(agents)]
+
+
+@torch.inference_mode()
+def _play(population: Population, task: Task, sample: bool, seeds: Sequence[int], share: slice) -> list[Episode]:
+    """A `share` of all agents' episodes. The policy still sees a whole batch, so rounding and noise stay the same."""
+    agents, spaces = population.num_agents, population.spaces
     generator = torch.Generator().manual_seed(seeds[0])
-    frames: list[np.ndarray] = []
+    batch = np.zeros((agents, len(seeds), *spaces.obs_shape), np.float32)
+    own = batch.reshape(agents * len(seeds), -1, spaces.obs_size)[share]  # [E, frames, O]
+    fresh = True
 
     def act(obs: np.ndarray) -> np.ndarray:
-        if spaces.pixels:  # An episode's first frame stands in for those before it.
-            frames[:] = [*frames[1:], obs.copy()] if frames else [obs.copy()] * STACKED_FRAMES
-            obs = np.stack(frames, 1)
-        obs = obs.reshape(agents, count, *spaces.obs_shape)
-        action = population.sample(obs, generator) if sample else population.act(obs)
-        return action.flatten(0, 1).numpy()
+        nonlocal fresh
+        # An episode's first frame stands in for those before it.
+        own[:, :-1] = obs[:, None] if fresh else own[:, 1:]
+        own[:, -1], fresh = obs, False
+        action = population.sample(batch, generator) if sample else population.act(batch)
+        return action.flatten(0, 1).numpy()[share]
 
-    episodes = run_episodes(task, list(seeds) * agents, act)
-    return [episodes[agent * count : (agent + 1) * count] for agent in range(agents)]
+    return run_episodes(task, (list(seeds) * agents)[share], act)
 
 
 def random_episodes(task: Task, count: int) -> list[Episode]:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,8 @@ from typing import Any
 import gymnasium as gym
 import minari
 import numpy as np
-import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from joblib import Parallel, cpu_count, delayed
+from joblib import Parallel, delayed
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from tqdm import tqdm
@@ -21,15 +20,15 @@ from tqdm import tqdm
 from lit_qd.envs.references import References
 from lit_qd.envs.spaces import gymnasium_spaces, is_image, unflatten
 from lit_qd.envs.task import Task
+from lit_qd.envs.workers import can_fork, core_count
 from lit_qd.errors import InputError
 from lit_qd.networks.population import Population
-from lit_qd.rollout import rollout
+from lit_qd.rollout import rollout, rollouts
 from lit_qd.types import Episode, Spaces
 
 FORMAT_VERSION = 1  # Of the `lit_qd` entry in a dataset's metadata.
 EPISODES_PER_JOB, PIXEL_EPISODES_PER_JOB = 32, 8
-PARALLEL_STEPS = 100_000  # Below this, starting worker processes costs more than they save.
-MOST_WORKERS = 16  # Each one imports torch.
+SPAWNED_STEPS = 100_000  # Below this, starting new interpreters costs more than they save.
 FIRST_SEED = 1_000_000  # Far from the reset seeds of evaluation.
 
 
@@ -107,20 +106,15 @@ def _play(population: Population, recording: Recording, steps: int, seed: int, s
     agents, task = population.num_agents, recording.task
     assert task is not None
     seeds = itertools.count(FIRST_SEED * (1 + seed))
-    workers = min(cpu_count(), MOST_WORKERS) if steps >= PARALLEL_STEPS else 1
-    parallel = Parallel(workers, return_as="generator", idle_worker_timeout=10)
+    play = rollouts if can_fork(task) or steps < SPAWNED_STEPS else _spawned_rollouts
     length = float(task.inspect()[1])  # Of an episode: the time limit, until some have been played.
     per_job = PIXEL_EPISODES_PER_JOB if population.spaces.pixels else EPISODES_PER_JOB
-    spec = gym.registry.get(task.name)
-    if spec and isinstance(spec.entry_point, str):
-        spec = replace(spec, entry_point=load_env_creator(spec.entry_point))  # type: ignore[arg-type]
     taken = played = 0
     with tqdm(total=steps, desc=f"Recording {recording.id}", unit=" steps", unit_scale=True, mininterval=1) as bar:
         while taken < steps:
             rounds = math.ceil((steps - taken) / length / agents)
             jobs = np.array_split([next(seeds) for _ in range(rounds)], math.ceil(rounds * agents / per_job))
-            jobs = [job.tolist() for job in jobs if len(job)]
-            for episodes in parallel(delayed(_job)(population, task, spec, job, sample) for job in jobs):
+            for episodes in play(population, task, [job.tolist() for job in jobs if len(job)], sample):
                 for turn in zip(*episodes):
                     if taken < steps:
                         yield from turn
@@ -130,10 +124,20 @@ def _play(population: Population, recording: Recording, steps: int, seed: int, s
             length = taken / played
 
 
+def _spawned_rollouts(
+    population: Population, task: Task, groups: Sequence[Sequence[int]], sample: bool
+) -> Iterator[list[list[Episode]]]:
+    """`rollouts` in new interpreters, for environments that cannot be forked."""
+    spec = gym.registry.get(task.name)
+    if spec and isinstance(spec.entry_point, str):
+        spec = replace(spec, entry_point=load_env_creator(spec.entry_point))  # type: ignore[arg-type]
+    parallel = Parallel(core_count(), return_as="generator", idle_worker_timeout=10)
+    return parallel(delayed(_job)(population, task, spec, seeds, sample) for seeds in groups)
+
+
 def _job(
-    population: Population, task: Task, spec: EnvSpec | None, seeds: list[int], sample: bool
+    population: Population, task: Task, spec: EnvSpec | None, seeds: Sequence[int], sample: bool
 ) -> list[list[Episode]]:
     if spec and task.id == task.name:  # A worker does not know the environments that the user's script registered.
         gym.registry.setdefault(spec.id, spec)
-    with torch.inference_mode():
-        return rollout(population, task, seeds, sample)
+    return rollout(population, task, seeds, sample)

@@ -25,6 +25,11 @@ for _body in SPEED_CAPS:
     gym.register(f"litqd/{_body}Vel-v0", "lit_qd.envs.capped:make", max_episode_steps=1000, kwargs={"body": _body})
 
 
+def is_known(name: str) -> bool:
+    """Whether this package or one of its extras provides the environment."""
+    return name.startswith(("litqd/", *(prefix for prefixes, *_ in _PROVIDERS for prefix in prefixes)))
+
+
 def provide(name: str) -> None:
     """Import the optional package that registers `name`, if it is one that we know."""
     for prefixes, extra, modules in _PROVIDERS:

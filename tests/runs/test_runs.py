@@ -57,6 +57,7 @@ def test_a_checkpoint_cannot_choose_a_module_to_import(run, tmp_path, monkeypatc
     torch.save(checkpoint, "env.ckpt")
     for command in (["evaluate"], ["render"], ["dataset", "record", "-o", "out"], ["fit", "--ckpt_path"]):
         assert "names a module" in refusal(*command, "env.ckpt")
+    assert "names a module" in refusal("fit", "--ckpt_path=env.ckpt", f"--trainer.default_root_dir=trap:{SLIDER}")
     checkpoint["config"]["data"]["env"], checkpoint["config"]["model"]["class_path"] = SLIDER, "trap.Learner"
     torch.save(checkpoint, "model.ckpt")
     assert "If you trust it" in refusal("fit", "--ckpt_path", "model.ckpt")
@@ -77,7 +78,8 @@ def test_a_recording_is_the_same_on_any_number_of_cores(run, monkeypatch):
     population = lit_qd.load_population(run)
     monkeypatch.setattr(recording, "EPISODES_PER_JOB", 4)
     alone = lit_qd.record(population, "alone", 500, env=SLIDER)
-    monkeypatch.setattr(recording, "PARALLEL_STEPS", 1)
+    monkeypatch.setattr(recording, "SPAWNED_STEPS", 1)
+    monkeypatch.setattr(recording, "core_count", lambda: 2)
     shared = lit_qd.record(population, "shared", 500, env=SLIDER)
     assert_identical(lit_qd.load_dataset(alone).transitions, lit_qd.load_dataset(shared).transitions)
 
@@ -86,7 +88,7 @@ def test_an_interrupted_recording_leaves_nothing(run, monkeypatch, tmp_path):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(recording, "rollout", interrupt)
+    monkeypatch.setattr(recording, "rollouts", interrupt)
     with pytest.raises(KeyboardInterrupt):
         lit_qd.record(run, tmp_path / "out/data", 100)
     assert not list((tmp_path / "out").iterdir())
