@@ -45,6 +45,9 @@ def camera(task: Task, size: int) -> Iterator[tuple[gym.Env, Callable[[], Any], 
         if found := simulator(env):
             # Each family has a renderer of its own, and dm_control's settles on a backend when it is imported.
             _choose_backend()
+            if size <= 512:  # Finer meshes than these do not show, and take half as long again.
+                quality = found[0].vis.quality
+                quality.numslices, quality.numstacks, quality.numquads = 12, 8, 1
             renderer = MujocoRenderer(*found, width=size, height=size, **_view(found[0], env))
             with closing(renderer):
                 yield env, lambda: renderer.render("rgb_array"), 1 / step_seconds(env)

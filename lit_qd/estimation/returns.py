@@ -39,7 +39,7 @@ def estimate_returns(
         raise InputError("Returns cannot be estimated from images; give an environment with --env.")
     print("Estimating returns from the logs.", file=sys.stderr)
     hardware.keep_freed_memory()
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(), hardware.fast_float32():
         torch.manual_seed(seed)
         return _Estimator(populations, dataset).estimate(gamma, updates)
 

@@ -1,6 +1,8 @@
 """Pictures of every agent playing from the same start state."""
 
+import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,9 +24,9 @@ class Footage:
     frames: list[list[Image.Image]]
     fps: float
 
-    def side_by_side(self) -> list[Image.Image]:
+    def side_by_side(self) -> Iterator[Image.Image]:
         rows = math.ceil(len(self.frames) / AGENTS_PER_ROW)
-        return [_grid(list(moment), math.ceil(len(self.frames) / rows)) for moment in zip(*self.frames)]
+        return (_grid(list(moment), math.ceil(len(self.frames) / rows)) for moment in zip(*self.frames))
 
     def strip(self, columns: int = 10, seconds: float = 1.2) -> Image.Image:
         """One row for each agent, showing the last `seconds`: about one stride, once a gait has settled."""
@@ -56,9 +58,16 @@ def film(population: Population, task: Task, steps: int, size: int, seed: int) -
 
 def _labelled(pixels: object, size: int, text: str) -> Image.Image:
     image = ImageOps.contain(Image.fromarray(np.asarray(pixels)), (size, size))
-    font = ImageFont.load_default(max(10, size // 16))
-    ImageDraw.Draw(image).text((4, 2), text, "white", font, stroke_width=1, stroke_fill="black")
+    label = _label(text, max(10, size // 16))
+    image.paste(label, (0, 0), label)
     return image
+
+
+@functools.lru_cache(1)
+def _label(text: str, height: int) -> Image.Image:
+    label, font = Image.new("RGBA", (height * len(text), 2 * height)), ImageFont.load_default(height)
+    ImageDraw.Draw(label).text((4, 2), text, "white", font, stroke_width=1, stroke_fill="black")
+    return label
 
 
 def _grid(tiles: list[Image.Image], columns: int) -> Image.Image:

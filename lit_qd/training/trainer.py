@@ -259,6 +259,7 @@ class Trainer(pl.Trainer):
             "device": self._hardware(),
             "precision": self.precision,
             "compiled": model.compiles,
+            "compile_seconds": model.preparation_seconds,
             "updates_per_second": journal.updates_per_second,
             "seconds": time.monotonic() - started,
             **(extras or {}),
