@@ -1,6 +1,7 @@
 """The base of every learner. It holds all the Lightning hooks, so that an algorithm's file holds only the algorithm."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -194,7 +195,7 @@ class Learner(LightningModule):
                 started, update = time.perf_counter(), self.as_update(phase)
                 self._steps[phase] = update, prepare(update, batch, self.compiles and phase not in self.eager_phases)
                 self.preparation_seconds += time.perf_counter() - started
-            with fast_float32():
+            with nullcontext() if trainer.precision == "bf16-mixed" else fast_float32():
                 logs = self._steps[phase][1](batch)
         total, count = self._totals.get(phase, (0, 0))
         self._totals[phase] = total + logs, count + 1
