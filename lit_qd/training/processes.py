@@ -1,5 +1,6 @@
 """What the processes of one run say to each other. With a single process, all of it does nothing."""
 
+import atexit
 from typing import Any
 
 import torch
@@ -57,3 +58,10 @@ def connect(trainer: Trainer) -> None:
     """Start the other processes and join them. Lightning would do it later, after we need to agree on a folder."""
     if launcher := trainer.strategy.launcher:
         launcher.launch(trainer.strategy.setup_environment, trainer=trainer)
+        atexit.register(_disconnect)
+
+
+def _disconnect() -> None:
+    """Lightning does this for NCCL alone. A thread of Gloo's that outlives the interpreter aborts the process."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.plugins.io import CheckpointIO
 
 from lit_qd.checkpoints import read_checkpoint, write_checkpoint
@@ -57,6 +58,9 @@ class Saver(Callback):
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, stop)
             signal.signal(signal.SIGTERM, stop)
+            # On Slurm's warning Lightning would save in mid-update, where every later run would resume from it.
+            if SLURMEnvironment.detect():
+                signal.signal(signal.SIGUSR1, stop)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         news = [self.signal or 0, time.monotonic() - self.saved_at >= self.seconds]

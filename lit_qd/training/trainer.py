@@ -219,7 +219,7 @@ class Trainer(pl.Trainer):
             require_compatible(checkpoint, config, model)
             if continues_in_place(resumed, checkpoint, config, data.profile, root):
                 folder = RunFolder.around(resumed)
-        with _quiet_lightning():
+        with _quiet_lightning(), _refusing_bad_settings():
             connect(self)
         folder = gathered((folder or RunFolder.create(root, type(model).__name__)) if self.is_global_zero else None)[0]
         assert folder is not None
@@ -288,8 +288,8 @@ def _exclusive(folder: RunFolder) -> Iterator[None]:
 def _refusing_bad_settings() -> Iterator[None]:
     try:
         yield
-    except (MisconfigurationException, ValueError) as error:
-        raise InputError(f"A trainer setting is wrong: {error}") from error
+    except (MisconfigurationException, ValueError, RuntimeError) as error:
+        raise InputError(f"The trainer cannot start with these settings: {error}") from error
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Training on several devices, here two CPU processes."""
 
 import json
+import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -61,22 +63,51 @@ def test_two_processes_equal_one_that_is_fed_the_joined_batch(case, ranks, slide
         assert alone.results["training"][key] == pytest.approx(ranks[1][case]["results"]["training"][key], rel=1e-3)
 
 
-def test_the_command_starts_its_processes_and_stops_them_together(slider_file):
-    options = ["--model=IQL", "--model.hidden_size=8", f"--data.sources={slider_file}", "--trainer.compile=false"]
-    options += ["--trainer.devices=2", "--trainer.strategy=ddp", "--trainer.checkpoint_minutes=0.002"]
-    process = start("fit", *options)
+def interrupt(processes, number):
+    """Signal the first process once it has saved, and require that all stop at one update, in one folder."""
     while not list(Path().glob("runs/*/checkpoints/last.ckpt")):
-        assert process.poll() is None, process.communicate()
+        assert all(process.poll() is None for process in processes), processes[0].communicate()
         time.sleep(0.02)
-    process.send_signal(signal.SIGTERM)
-    errors = process.communicate(timeout=60)[1]
+    processes[0].send_signal(number)
+    errors = "".join(process.communicate(timeout=60)[1] for process in processes)
     (run,) = Path("runs").iterdir()
     results = json.loads((run / "results.json").read_text())
-    assert (process.returncode, results["status"], results["device"][:7]) == (143, "interrupted", "2 × cpu")
+    assert processes[0].returncode == 128 + number, errors
+    assert (results["status"], results["device"][:7]) == ("interrupted", "2 × cpu")
     assert errors.count("Run folder") == errors.count("Saved at") == 1
     assert saved_weights(run)["actor_optimizer.steps"] == results["updates"]
+
+
+@pytest.fixture
+def endless(slider_file):
+    options = ["--model=IQL", "--model.hidden_size=8", f"--data.sources={slider_file}", "--trainer.compile=false"]
+    return "fit", *options, "--trainer.accelerator=cpu", "--trainer.checkpoint_minutes=0.002"
+
+
+def test_the_command_starts_its_processes_and_stops_them_together(endless):
+    interrupt([start(*endless, "--trainer.devices=2", "--trainer.strategy=ddp")], signal.SIGTERM)
+
+
+def test_two_slurm_nodes_train_as_one_and_save_on_slurms_warning(endless):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(server.getsockname()[1])}
+
+    def as_srun_would(node):
+        job = {"JOB_ID": 1, "JOB_NAME": "a", "NTASKS": 2, "NNODES": 2, "NTASKS_PER_NODE": 1}
+        job |= {"LOCALID": 0, "PROCID": node, "NODEID": node}
+        return os.environ | meeting | {f"SLURM_{name}": str(value) for name, value in job.items()}
+
+    interrupt([start(*endless, "--trainer.num_nodes=2", env=as_srun_would(node)) for node in (0, 1)], signal.SIGUSR1)
 
 
 def test_online_learners_and_other_strategies_are_refused(refusal):
     assert "collects on one device" in refusal("fit", "--model=SAC", "--data.env=Pendulum-v1", "--trainer.devices=2")
     assert "set it to ddp" in refusal("fit", "--data.sources=a-v0", "--trainer.strategy=fsdp")
+
+
+def test_a_slurm_job_of_another_shape_is_refused(endless, refusal, monkeypatch):
+    for name, value in {"JOB_NAME": "a", "NTASKS": "4", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert "--ntasks-per-node=4" in refusal(*endless)
+    monkeypatch.setenv("SLURM_NTASKS_PER_NODE", "4")
+    assert "does not match" in refusal(*endless, "--trainer.devices=2")
