@@ -35,7 +35,11 @@ def require_choice(choices: Collection[str], /, **settings: str) -> None:
             raise InputError(f"{name} is {value!r}; set it to one of {', '.join(choices)}.")
 
 
+def install_command(extra: str) -> str:
+    return f'pip install "lit-qd[{extra}]"'
+
+
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Refuse to go on without the optional packages that `purpose` needs."""
     if missing := [module for module in modules if not find_spec(module)]:
-        raise InputError(f'{purpose} needs {" and ".join(missing)}. Run: pip install "lit-qd[{extra}]"')
+        raise InputError(f"{purpose} needs {' and '.join(missing)}. Run: {install_command(extra)}")

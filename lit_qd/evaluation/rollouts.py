@@ -17,10 +17,7 @@ ENTROPY_NEIGHBOURS = 12
 
 
 def returns(episodes: list[list[Episode]], profile: Profile) -> dict[str, Any]:
-    """Each agent's return, with the population's mean and worst, raw and on whatever scales are known.
-
-    Images and the frequencies of discrete actions are left as they are.
-    """
+    """Each agent's return, with the population's mean and worst, raw and on whatever scales are known."""
     totals = np.array([[episode.reward.sum() for episode in agent] for agent in episodes])  # [M, E]
     means = totals.mean(1)
     results = {
@@ -41,7 +38,10 @@ def returns(episodes: list[list[Episode]], profile: Profile) -> dict[str, Any]:
 
 
 def scales(episodes: list[list[Episode]], profile: Profile) -> tuple[Tensor, Tensor]:
-    """What states and actions are divided by: the dataset's spread, or with no dataset the episodes' own."""
+    """What states and actions are divided by: the dataset's spread, or with no dataset the episodes' own.
+
+    Images and the frequencies of discrete actions are left as they are.
+    """
     if profile.statistics:
         spreads = profile.statistics.obs_std, profile.statistics.action_std
     else:

@@ -11,6 +11,7 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 
 from lit_qd.envs.planes import Plane
+from lit_qd.errors import install_command
 from lit_qd.evaluation.coverage import Yardstick, subsample
 from lit_qd.runs.report.figures import panels_of
 from lit_qd.types import Episode
@@ -73,10 +74,11 @@ def embedding(states: dict[str, np.ndarray]) -> Figure:
     else:
         method, points = "PCA", pooled @ np.linalg.eigh(pooled.T @ pooled)[1][:, :-3:-1]
     figure, panels = panels_of(len(states), COLUMNS, *((6, 4) if len(states) == 1 else (3.4, 2.9)))
+    if not find_spec("phate"):
+        figure.supxlabel(f"For PHATE instead: {install_command('phate')}", fontsize=8, color="0.4")
     for index, (panel, name) in enumerate(zip(panels, states)):
-        panel.scatter(
-            points[:, 0], points[:, 1], 2, "0.88", linewidths=0, rasterized=True
-        )  # All datasets, which also fixes the axes.
+        # All datasets in grey, which also fixes the axes.
+        panel.scatter(points[:, 0], points[:, 1], 2, "0.88", linewidths=0, rasterized=True)
         own = points[index * count : (index + 1) * count]
         panel.scatter(own[:, 0], own[:, 1], 3, f"C{index}", linewidths=0, alpha=0.7, rasterized=True)
         panel.set(xticks=[], yticks=[], xlabel=f"{method} 1", ylabel=f"{method} 2")
