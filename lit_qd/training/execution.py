@@ -15,6 +15,7 @@ Step = Callable[[Batch], Tensor]
 
 _INDUCTOR_OPTIONS: dict[str, Any] = {
     "fallback_random": True,  # Draw the same numbers as an eager update.
+    "reorder_for_locality": torch.__version__ >= "2.13",  # Earlier releases reorder those draws too.
     "size_asserts": False,
     "alignment_asserts": False,
 }

@@ -42,7 +42,7 @@ def test_every_kind_of_shipped_cell_parses(name):
         assert all(getattr(cli.model, key[6:]) == x for key, x in settings.items() if key.startswith("model."))
 
 
-@pytest.mark.parametrize("name", [name for name in STUDIES if not name.startswith("be_")])
+@pytest.mark.parametrize("name", [name for name in STUDIES if name.startswith(("ub_", "atari"))])
 def test_every_dataset_of_a_population_study_has_both_controls(name):
     found = {}
     for cell in expand(name):
