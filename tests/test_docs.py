@@ -15,7 +15,7 @@ from lit_qd.cli.fit import parse
 from lit_qd.cli.main import build_parser
 from lit_qd.estimation.returns import estimate_returns
 from lit_qd.training.learner import Learner
-from tests.helpers import ROOT, flat_arrays, slider_episodes
+from tests.helpers import ROOT, SLIDER, flat_arrays, slider_episodes
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -62,6 +62,13 @@ def test_exploring_and_then_growing_a_population(cli):
     follow(text.partition("\n## ")[0], cli, {}, "--trainer.max_steps=3", "--report=false")
     (results,) = Path("grown").glob("*/results.json")
     assert json.loads(results.read_text())["num_agents"] > 1
+
+
+def test_the_example_learner_learns(cli, slider_file):
+    names = {"source": slider_file, "__name__": "mine"}
+    follow((ROOT / "docs/architecture.md").read_text(), cli, names)
+    results = lit_qd.evaluate(names["trainer"].run_dir, env=SLIDER)
+    assert results["mean_return"] > results["data"]["statistics"]["mean_return"]  # It lacks the logs' noise.
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
