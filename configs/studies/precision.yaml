@@ -21,6 +21,7 @@ grids:
     set:
       model: TD3
       model.cloning_weight: 0.4
+      model.rescale: false # Otherwise Q stays near 40.
       model.hidden_size: 256
       model.learning_rate: 0.0003
       data.sources: [litqd/halfcheetah/medium-v0]
