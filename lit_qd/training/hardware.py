@@ -63,6 +63,18 @@ def compiler_obstacle(device: torch.device) -> str | None:
     return None
 
 
+def repays_compiling(weights: list[torch.Tensor], updates: float, kinds: int, device: torch.device) -> bool:
+    """Whether `updates` of these `kinds` save more than compiling them costs with an empty cache.
+
+    The CPU's figures are about the least saving, and the most cost, in `tools/benchmark.py`. CUDA's are a guess. A
+    measurement made here would be closer, but then the same seed would not always take the same path.
+    """
+    cuda = device.type == "cuda"
+    per_tensor, per_weight = (1e-5, 1e-11) if cuda else (5e-5, 2e-9 / max(2, torch.get_num_threads()))
+    saved = per_tensor * len(weights) + per_weight * sum(weight.numel() for weight in weights)
+    return updates * saved >= 10 + 20 * kinds
+
+
 def keep_freed_memory() -> None:
     """Make glibc reuse large blocks. By default it returns them to the kernel, and every update faults them back in."""
     if platform.libc_ver()[0] == "glibc":

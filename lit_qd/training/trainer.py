@@ -194,12 +194,13 @@ class Trainer(pl.Trainer):
         obstacle = hardware.compiler_obstacle(device)
         if wanted and obstacle:
             raise InputError(f"Cannot compile, because {obstacle}. Install it, or set --trainer.compile=false.")
-        # Compiling takes about 20 s for each kind of update, and saves about 1.5 ms an update plus 4 ns a weight.
-        weights = sum(parameter.numel() for parameter in model.parameters())
-        moments = [self.max_steps * share // 200 + odd for share in range(200) for odd in (0, 1)]
-        kinds = len({*map(model.phase, moments)} - {*model.eager_phases})
-        if wanted is None and not obstacle and self.max_steps * (1.5e-3 + 4e-9 * weights) < 20 * kinds:
-            obstacle = "the run is too short to repay compiling"
+        phases = [model.phase(self.max_steps * share // 200 + odd) for share in range(200) for odd in (0, 1)]
+        compiled = [phase for phase in phases if phase not in model.eager_phases]
+        updates, kinds = self.max_steps * len(compiled) / len(phases), len(set(compiled))
+        if wanted is None and not (
+            obstacle or hardware.repays_compiling([*model.parameters()], updates, kinds, device)
+        ):
+            obstacle = "the run is too short to repay compiling" if compiled else "it learns nothing"
         model.compiles = wanted is not False and not obstacle
         path = "compiled" if model.compiles else "eager" if wanted is False else f"eager ({obstacle})"
         return f"{path}, replayed as a CUDA graph" if device.type == "cuda" and self.world_size == 1 else path

@@ -35,3 +35,17 @@ def test_the_faster_product_keeps_float32_and_leaves_torch_as_it_was():
         product = torch.bmm(left, right)
     assert (product - left.double() @ right.double()).abs().max() < 1e-3  # In bf16 it would be about 0.2.
     assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
+@pytest.mark.parametrize(
+    ("name", "short", "long"), [("UB", 1000, 3000), ("IQL", 10_000, 30_000), ("AnchoredUB", 5000, 19_600)]
+)
+def test_only_runs_that_repay_it_are_compiled(name, short, long, monkeypatch, tmp_path):
+    monkeypatch.setattr(hardware, "compiler_obstacle", lambda _: None)
+    monkeypatch.setattr("lit_qd.training.learner.prepare", lambda update, *_: update)
+    arrays = {"obs": torch.randn(400, 17), "action": torch.rand(400, 6), "reward": torch.rand(400)}
+    dataset = lit_qd.load_dataset(arrays | {"episode": torch.arange(400) // 20})
+    for steps in short, long:
+        learner = getattr(lit_qd, name)(**{"model_updates": steps - 1600} if name == "AnchoredUB" else {})
+        trainer = train(learner, lit_qd.OfflineData(dataset), tmp_path, steps, compile=None, max_time={"seconds": 0})
+        assert trainer.results["compiled"] == (steps == long)
