@@ -138,7 +138,7 @@ def startup(root: Path, wanted: Wanted) -> None:
 
 
 def devices(root: Path, wanted: Wanted) -> None:
-    """Eager ms for an update of one process with two devices' cores, of DDP, and of each of two runs side by side."""
+    """Eager ms an update: one process on all cores, DDP on two halves, and two runs side by side."""
     header("Learner", "Rows in an update", "One process", "DDP on two", "Two runs at once")
     cases = _cases(root)
     for name, batch in ("UB", 256), ("UB", 2048), ("IQL", 256), ("IQL", 8192):
