@@ -24,10 +24,9 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
         ) from error
 
 
-def read_checkpoint(path: Path, mmap: bool = True) -> dict[str, Any]:
-    """With `mmap`, only the tensors that are used are read, so a run's policies open quickly whatever its size."""
+def read_checkpoint(path: Path) -> dict[str, Any]:
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError, ValueError) as error:
         raise InputError(
             f"{path} is cut short, unreadable, or holds more than tensors and plain data. "
