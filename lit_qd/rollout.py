@@ -111,7 +111,6 @@ def rollouts(
             yield [episodes[agent * len(seeds) : (agent + 1) * len(seeds)] for agent in range(agents)]
 
 
-@torch.inference_mode()
 def _play(population: Population, task: Task, sample: bool, seeds: Sequence[int], share: slice) -> list[Episode]:
     """A `share` of all agents' episodes. The policy still sees a whole batch, so rounding and noise stay the same."""
     agents, spaces = population.num_agents, population.spaces
@@ -120,6 +119,7 @@ def _play(population: Population, task: Task, sample: bool, seeds: Sequence[int]
     own = batch.reshape(agents * len(seeds), -1, spaces.obs_size)[share]  # [E, frames, O]
     fresh = True
 
+    @torch.inference_mode()
     def act(obs: np.ndarray) -> np.ndarray:
         nonlocal fresh
         # An episode's first frame stands in for those before it.

@@ -24,7 +24,7 @@ from lit_qd.envs.task import Task
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-MOST_WORKERS = 16
+MOST_WORKERS, GRACE_SECONDS = 16, 30
 # Other environments may hold threads, a GPU or a connection, none of which survive a fork.
 _FORKABLE = tuple(f"gymnasium.envs.{family}" for family in ("mujoco", "classic_control", "box2d"))
 _work: Callable[[Any], Any]  # In a worker, what it does with each job.
@@ -62,6 +62,9 @@ def _start(work: Callable[[Any], Any]) -> None:
     gc.freeze()  # The parent's garbage, such as CUDA tensors, is not ours to free.
     torch.set_num_threads(1)  # Its thread pool did not come along.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A scheduler's SIGTERM reaches us too, while the run wants to finish this evaluation and save. But the pool also
+    # sends it when another worker has died, and then waits for us.
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(GRACE_SECONDS))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

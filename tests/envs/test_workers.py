@@ -1,9 +1,11 @@
 """Simulation in forked workers."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
+from concurrent.futures.process import BrokenProcessPool
 
 import numpy as np
 import psutil
@@ -42,6 +44,13 @@ def test_a_workers_error_reaches_the_caller_and_no_worker_stays():
     with pytest.raises(InputError, match="Cannot make"):
         list(forked_map(lambda name: Task(name).inspect(), [SLIDER, "None-v0"], 2))
     assert set(psutil.Process().children()) <= before
+
+
+def test_a_worker_outlasts_sigterm_but_not_a_broken_pool(monkeypatch):
+    assert list(forked_map(lambda _: signal.raise_signal(signal.SIGTERM), range(2), 2)) == [None, None]
+    monkeypatch.setattr("lit_qd.envs.workers.GRACE_SECONDS", 1)
+    with pytest.raises(BrokenProcessPool):
+        list(forked_map(lambda job: signal.raise_signal(signal.SIGKILL) if job else time.sleep(3600), range(2), 2))
 
 
 @pytest.mark.parametrize("sample", [False, True])
