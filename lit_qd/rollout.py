@@ -99,8 +99,8 @@ def rollouts(
 ) -> Iterator[list[list[Episode]]]:
     """A `rollout` for each group of seeds, on all cores where that pays. The episodes are the same on any number."""
     agents = population.num_agents
-    steps = agents * sum(map(len, groups)) * task.inspect()[1]
-    workers = core_count() if steps >= FORKED_STEPS and can_fork(task) else 1
+    pays = can_fork(task) and agents * sum(map(len, groups)) * task.inspect()[1] >= FORKED_STEPS
+    workers = core_count() if pays else 1
     parts = min(math.ceil(workers / len(groups)), agents * min(map(len, groups)))
     jobs = [(seeds, slice(part, None, parts)) for seeds in groups for part in range(parts)]
     with closing(forked_map(lambda job: _play(population, task, sample, *job), jobs, workers)) as shares:
