@@ -16,10 +16,10 @@ import torch
 from lightning.pytorch import seed_everything
 
 import lit_qd
-from lit_qd.data.profile import Profile, Statistics
-from lit_qd.data.recording import Recording
+from lit_qd.datasets.profile import Profile, Statistics
+from lit_qd.datasets.writing import Recording
 from lit_qd.envs.task import Task
-from lit_qd.rollout import random_episodes, run_episodes
+from lit_qd.rollouts.playing import random_episodes, run_episodes
 from lit_qd.training.optim import Adam
 from lit_qd.types import Transition
 

@@ -13,7 +13,7 @@ import lit_qd
 from lit_qd.cli.configs import prepare
 from lit_qd.cli.fit import parse
 from lit_qd.cli.main import build_parser
-from lit_qd.estimation.returns import estimate_returns
+from lit_qd.evaluation.off_policy.returns import estimate_returns
 from lit_qd.training.learner import Learner
 from tests.helpers import ROOT, SLIDER, flat_arrays, slider_episodes
 

@@ -8,8 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import lit_qd
 from lit_qd.cli.configs import LEARNERS
+from lit_qd.hardware import compiler_obstacle
 from lit_qd.training.execution import trace
-from lit_qd.training.hardware import compiler_obstacle
 from tests.helpers import assert_identical, saved_weights, tiny, tiny_data, train
 
 pytestmark = pytest.mark.parametrize("name", LEARNERS)

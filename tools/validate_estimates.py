@@ -8,7 +8,7 @@ import numpy as np
 from lightning.pytorch import seed_everything
 
 import lit_qd
-from lit_qd.estimation.returns import estimate_returns
+from lit_qd.evaluation.off_policy.returns import estimate_returns
 from lit_qd.training.learner import Learner
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 import lit_qd
-from lit_qd.checkpoints import read_checkpoint
+from lit_qd.checkpoint import read_checkpoint
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
 from lit_qd.folder import RunFolder, find_checkpoint

@@ -13,10 +13,10 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 import lit_qd
 from lit_qd.cli import tables
 from lit_qd.cli.configs import LEARNERS, Arguments, prepare
-from lit_qd.data.offline import OfflineData
-from lit_qd.data.online import OnlineData
 from lit_qd.errors import Diverged, InputError, require_range
 from lit_qd.files import to_json
+from lit_qd.training.data.offline import OfflineData
+from lit_qd.training.data.online import OnlineData
 from lit_qd.training.learner import Learner
 from lit_qd.training.trainer import Trainer
 

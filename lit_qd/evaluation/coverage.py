@@ -10,7 +10,7 @@ import torch
 from lit_qd.envs.planes import Plane, plane_of
 from lit_qd.envs.task import Task
 from lit_qd.functional.entropy import Neighbourhoods, enclosing_radius
-from lit_qd.rollout import random_episodes
+from lit_qd.rollouts.playing import random_episodes
 
 SAMPLE_SIZE, NEIGHBOURS = 10_000, 12
 RENYI_Q, PRELEC_ALPHA = 0.5, 0.7

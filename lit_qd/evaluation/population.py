@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from lit_qd.data.profile import Profile
+from lit_qd.datasets.profile import Profile
 from lit_qd.evaluation.logged import action_distances, disagreement
 from lit_qd.evaluation.rollouts import diversity, returns
 from lit_qd.networks.population import Population
-from lit_qd.rollout import rollout
+from lit_qd.rollouts.playing import rollout
 from lit_qd.types import Episode, Transition
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_qd.data.profile import Profile
+from lit_qd.datasets.profile import Profile
 from lit_qd.functional.diversity import identifiability, kernel_log_determinant, pair_distances
 from lit_qd.metrics import ActionDiversity, KNNEntropy, StateDiversity
 from lit_qd.types import FRAME_SIDE, Episode, Spaces

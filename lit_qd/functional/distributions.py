@@ -31,8 +31,8 @@ class Gaussian(NamedTuple):
     def squashed_log_prob(self, raw: Tensor) -> Tensor:
         """Log-density of the action tanh(raw): [..., A] to [...]."""
         # This is log(1 − tanh² u), in a form that stays finite where tanh rounds to ±1.
-        log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
-        return self.log_prob(raw) - log_slope.sum(-1)
+        log_jacobian = 2 * (math.log(2) - raw - softplus(-2 * raw))
+        return self.log_prob(raw) - log_jacobian.sum(-1)
 
 
 def cloning_loss(policy: Gaussian, action: Tensor) -> Tensor:

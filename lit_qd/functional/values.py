@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 
 
-def gradient_alignment(slopes: Tensor) -> Tensor:
+def gradient_alignment(action_gradients: Tensor) -> Tensor:
     """EDAC's penalty: how far an agent's critics agree on the direction in which actions improve.
 
     Args:
-        slopes: [M, N, B, A], each critic's gradient with respect to the action.
+        action_gradients: [M, N, B, A], each critic's gradient with respect to the action.
 
     Returns:
         [M]: the cosine summed over ordered pairs of critics, over N − 1, averaged over the batch.
     """
-    directions = slopes / (torch.linalg.vector_norm(slopes, dim=-1, keepdim=True) + 1e-10)
+    directions = action_gradients / (torch.linalg.vector_norm(action_gradients, dim=-1, keepdim=True) + 1e-10)
     # The square of the sum, less its diagonal, is the sum over pairs without an N × N matrix.
     pairs = directions.sum(1).square().sum(-1) - directions.square().sum((1, 3))  # [M, B]
-    return pairs.mean(-1) / (slopes.shape[1] - 1)
+    return pairs.mean(-1) / (action_gradients.shape[1] - 1)
 
 
 def advantage_weight(advantage: Tensor, inverse_temperature: Tensor | float) -> Tensor:
@@ -52,7 +52,7 @@ def _gate(values: Tensor, activation: Tensor) -> Tensor:
     return torch.ops.aten.threshold_backward(values, activation, 0)
 
 
-class ValueAndSlope(torch.autograd.Function):
+class ValueAndActionGradient(torch.autograd.Function):
     """Q and ∇ₐQ of stacked ReLU critics, differentiable in the weights with four passes in all.
 
     Autograd needs about nine, since a loss on ∇ₐQ takes a double backward. But a ReLU network is
@@ -73,17 +73,17 @@ class ValueAndSlope(torch.autograd.Function):
         pulls = [_gate(head.mT.to(x.dtype).expand_as(hidden[-1]), hidden[-1])]  # g_l, [S, B, H]
         for layer in range(depth - 1, 0, -1):
             pulls.insert(0, _gate(torch.bmm(pulls[0], weights[layer].mT), hidden[layer]))
-        slope = torch.bmm(pulls[0], weights[0][:, -action_size:].mT)
+        action_gradient = torch.bmm(pulls[0], weights[0][:, -action_size:].mT)
 
         ctx.passes = weights, hidden, pulls
-        return scalar_head(hidden[-1], head, head_bias), slope.to(head.dtype)
+        return scalar_head(hidden[-1], head, head_bias), action_gradient.to(head.dtype)
 
     @staticmethod
-    def backward(ctx: Any, value_grad: Tensor, slope_grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, value_grad: Tensor, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         weights, hidden, pulls = ctx.passes
         x, precise = hidden[0], value_grad.dtype
         error = value_grad.unsqueeze(-1).to(x.dtype)  # [S, B, 1]
-        tangent = torch.nn.functional.pad(slope_grad, (x.shape[-1] - slope_grad.shape[-1], 0)).to(x.dtype)
+        tangent = torch.nn.functional.pad(cotangent, (x.shape[-1] - cotangent.shape[-1], 0)).to(x.dtype)
 
         weight_grads, bias_grads = [], []
         for layer, (weight, pull) in enumerate(zip(weights, pulls)):

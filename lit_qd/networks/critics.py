@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from lit_qd.functional.values import ValueAndSlope, scalar_head
+from lit_qd.functional.values import ValueAndActionGradient, scalar_head
 from lit_qd.networks.stacked import StackedMLP
 
 
@@ -22,7 +22,7 @@ class Critics(nn.Module):
     def plain(
         cls, num_agents: int, num_critics: int, obs_size: int, action_size: int, hidden_size: int, depth: int
     ) -> Self:
-        """Critics that are ReLU networks and nothing else, as `with_slopes` needs."""
+        """Critics that are ReLU networks and nothing else, as `with_action_gradients` needs."""
         inputs = obs_size + action_size
         return cls(num_agents, num_critics, lambda count: StackedMLP(count, inputs, 1, hidden_size, depth))
 
@@ -34,11 +34,11 @@ class Critics(nn.Module):
         """One agent's Q-values [N, K, B] for K actions [K, B, A] in each state [B, O]."""
         return self(obs.repeat(len(actions), 1), actions.flatten(0, 1))[0].unflatten(1, actions.shape[:2])
 
-    def with_slopes(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+    def with_action_gradients(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """Q-values [M, N, B] and their action gradients [M, N, B, A], both differentiable in the weights only."""
         weights, biases = self.net.layers()
-        value, slope = ValueAndSlope.apply(self._inputs(obs, action), action.shape[-1], *weights, *biases)
-        return value.unflatten(0, self.stack), slope.unflatten(0, self.stack)
+        value, gradient = ValueAndActionGradient.apply(self._inputs(obs, action), action.shape[-1], *weights, *biases)
+        return value.unflatten(0, self.stack), gradient.unflatten(0, self.stack)
 
     def _inputs(self, obs: Tensor, action: Tensor) -> Tensor:
         agents, critics = self.stack

@@ -1,1 +1,1 @@
-"""Learners that collect their own data."""
+"""The intrinsic rewards with which an online learner explores."""

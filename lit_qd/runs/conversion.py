@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lit_qd.data.dataset import Dataset
-from lit_qd.data.recording import Recording
-from lit_qd.data.sources import Source, destination, load_dataset
+from lit_qd.datasets.dataset import Dataset
+from lit_qd.datasets.writing import Recording
 from lit_qd.envs.domains import DOMAINS, domain_of
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
+from lit_qd.sources import Source, destination, load_dataset
 
 
 def convert(

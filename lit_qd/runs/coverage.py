@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lit_qd.data.sources import load_dataset
 from lit_qd.envs.spaces import require_match
 from lit_qd.errors import InputError
 from lit_qd.evaluation.coverage import SAMPLE_SIZE, Yardstick
 from lit_qd.files import replacing
 from lit_qd.runs.report import maps
+from lit_qd.sources import load_dataset
 
 
 def coverage(

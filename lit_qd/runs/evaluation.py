@@ -5,15 +5,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lit_qd.data.dataset import Dataset
-from lit_qd.data.offline import probe_rows
-from lit_qd.data.profile import Profile
-from lit_qd.data.sources import Source, load_dataset
+from lit_qd.datasets.dataset import Dataset
+from lit_qd.datasets.holdout import probe_rows
+from lit_qd.datasets.profile import Profile
 from lit_qd.envs.spaces import require_match
 from lit_qd.errors import InputError, require_positive, require_range
-from lit_qd.estimation.returns import GAMMA, UPDATES, estimate_returns
+from lit_qd.evaluation.off_policy.returns import GAMMA, UPDATES, estimate_returns
 from lit_qd.evaluation.population import measure, play
 from lit_qd.runs.load import Run, load_run, playable
+from lit_qd.sources import Source, load_dataset
 from lit_qd.types import Episode
 
 Logs = Source | Sequence[Source] | Dataset

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from lit_qd.envs.graphics import camera
 from lit_qd.envs.task import Task
 from lit_qd.networks.population import Population
-from lit_qd.rollout import rollout
+from lit_qd.rollouts.playing import rollout
 
 MAX_FPS = 25
 AGENTS_PER_ROW = 5

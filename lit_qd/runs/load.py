@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lit_qd.checkpoints import read_checkpoint
-from lit_qd.data.profile import Profile
+from lit_qd.checkpoint import read_checkpoint
+from lit_qd.datasets.profile import Profile
 from lit_qd.envs.spaces import require_match
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError

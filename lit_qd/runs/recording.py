@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from lit_qd.data.profile import Profile
-from lit_qd.data.recording import Recording, record_population
-from lit_qd.data.sources import destination
+from lit_qd.datasets.profile import Profile
+from lit_qd.datasets.writing import Recording
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError, require_range
 from lit_qd.networks.population import Population
+from lit_qd.rollouts.recording import record_population
 from lit_qd.runs.load import load_run, playable
+from lit_qd.sources import destination
 
 
 def record(

@@ -9,17 +9,17 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from lit_qd.data.module import DataModule
-from lit_qd.data.profile import Profile
+from lit_qd.datasets.profile import Profile
 from lit_qd.errors import InputError
 from lit_qd.evaluation.population import measure, play
 from lit_qd.folder import RunFolder
+from lit_qd.hardware import fast_float32
 from lit_qd.networks.policies import Policy
 from lit_qd.networks.population import Population
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import MixedPrecision
+from lit_qd.training.data.module import DataModule
 from lit_qd.training.execution import Step, Update, prepare
-from lit_qd.training.hardware import fast_float32
 from lit_qd.training.processes import gathered, mean_over_processes
 from lit_qd.types import Batch, Episode, Logs
 

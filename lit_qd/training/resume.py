@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lit_qd.data.profile import Profile
+from lit_qd.datasets.profile import Profile
 from lit_qd.errors import InputError
 from lit_qd.folder import RunFolder
 from lit_qd.networks.population import Population

@@ -12,8 +12,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.plugins.io import CheckpointIO
 
-from lit_qd.checkpoints import read_checkpoint, write_checkpoint
-from lit_qd.data.profile import Profile
+from lit_qd.checkpoint import read_checkpoint, write_checkpoint
+from lit_qd.datasets.profile import Profile
 from lit_qd.errors import Diverged
 from lit_qd.networks.population import Population
 from lit_qd.training.learner import evaluation_due

@@ -18,13 +18,13 @@ from filelock import FileLock, Timeout
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from lit_qd.checkpoints import read_checkpoint
-from lit_qd.data.module import DataModule
-from lit_qd.data.online import OnlineData
+from lit_qd import hardware
+from lit_qd.checkpoint import read_checkpoint
 from lit_qd.errors import Diverged, InputError, require_range
 from lit_qd.files import to_json, write_text
 from lit_qd.folder import RunFolder, find_checkpoint
-from lit_qd.training import hardware
+from lit_qd.training.data.module import DataModule
+from lit_qd.training.data.online import OnlineData
 from lit_qd.training.journal import Journal
 from lit_qd.training.learner import Learner
 from lit_qd.training.processes import choose_strategy, connect, gathered

@@ -9,7 +9,7 @@ import yaml
 
 import lit_qd
 from lit_qd.cli.main import main
-from lit_qd.data import builtin
+from lit_qd.rollouts import builtin
 from lit_qd.shipped import SHIPPED
 from tests.helpers import PIXEL_SWITCH, SLIDER, assert_identical, saved_weights
 

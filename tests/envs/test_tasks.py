@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import lit_qd
-from lit_qd.data import builtin
 from lit_qd.envs.catalog import MAZE
 from lit_qd.envs.planes import plane_of
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
-from lit_qd.rollout import random_episodes
+from lit_qd.rollouts import builtin
+from lit_qd.rollouts.playing import random_episodes
 from tests.helpers import flat_arrays, write_hdf5
 
 

@@ -11,12 +11,13 @@ import numpy as np
 import psutil
 import pytest
 
-from lit_qd import InputError, rollout
+from lit_qd import InputError
 from lit_qd.envs.task import Task
 from lit_qd.envs.workers import can_fork, forked_map
 from lit_qd.networks.policies import CategoricalPolicy, GaussianPolicy
 from lit_qd.networks.population import Population
 from lit_qd.networks.scaling import Scaling
+from lit_qd.rollouts import playing
 from tests.helpers import PIXEL_SWITCH, SLIDER
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
@@ -64,11 +65,11 @@ def test_episodes_are_the_same_on_any_number_of_cores(env, sample, monkeypatch):
         policy = GaussianPolicy(3, spaces.obs_size, spaces.action_size, 16, 1)
     policy.net.like_torch()
     population, groups = Population(policy, Scaling(spaces), spaces), [[5, 6], [7]]
-    alone = [rollout.rollout(population, task, seeds, sample) for seeds in groups]
-    monkeypatch.setattr(rollout, "FORKED_STEPS", 0)
-    monkeypatch.setattr(rollout, "can_fork", lambda _: True)
-    monkeypatch.setattr(rollout, "core_count", lambda: 4)
-    np.testing.assert_equal(list(rollout.rollouts(population, task, groups, sample)), alone)
+    alone = [playing.rollout(population, task, seeds, sample) for seeds in groups]
+    monkeypatch.setattr(playing, "FORKED_STEPS", 0)
+    monkeypatch.setattr(playing, "can_fork", lambda _: True)
+    monkeypatch.setattr(playing, "core_count", lambda: 4)
+    np.testing.assert_equal(list(playing.rollouts(population, task, groups, sample)), alone)
 
 
 def test_workers_end_when_their_parent_is_killed():

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 import lit_qd
-from lit_qd.data.profile import Profile, Statistics
+from lit_qd.datasets.profile import Profile, Statistics
 from lit_qd.envs.references import References
 from lit_qd.envs.task import Task
 from lit_qd.evaluation.rollouts import diversity, returns
-from lit_qd.rollout import rollout, run_episodes
+from lit_qd.rollouts.playing import rollout, run_episodes
 from lit_qd.types import Episode, Spaces
 from tests.helpers import SLIDER
 

@@ -10,7 +10,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import lit_qd
-from lit_qd.data import builtin
+from lit_qd.rollouts import builtin
 from lit_qd.runs.report.figures import separating_dimensions
 from lit_qd.types import Episode
 from tests.helpers import tiny, tiny_data, train

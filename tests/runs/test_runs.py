@@ -15,8 +15,8 @@ import torch
 from PIL import Image
 
 import lit_qd
-from lit_qd.data import builtin, recording
 from lit_qd.envs import graphics
+from lit_qd.rollouts import builtin, recording
 from tests.helpers import ROOT, SLIDER, assert_identical, tiny, tiny_data, train
 
 

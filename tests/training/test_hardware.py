@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import lit_qd
-from lit_qd.training import hardware
+from lit_qd import hardware
 from tests.helpers import tiny, tiny_data, train
 
 
@@ -25,7 +25,7 @@ def test_bf16_keeps_weights_and_values_in_float32(slider_file, tmp_path):
     train(learner, tiny_data(learner, slider_file), tmp_path, 3, precision="bf16-mixed")
     x = torch.zeros(4, 2)
     assert learner.critics.net.features(torch.zeros(6, 4, 4))[0].dtype == torch.bfloat16
-    outputs = learner.critics(x, x), *learner.critics.with_slopes(x, x), *learner.population.policy(x)
+    outputs = learner.critics(x, x), *learner.critics.with_action_gradients(x, x), *learner.population.policy(x)
     assert {tensor.dtype for tensor in (*outputs, *learner.parameters())} == {torch.float32}
 
 

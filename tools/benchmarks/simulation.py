@@ -5,9 +5,9 @@ from pathlib import Path
 
 import lit_qd
 from benchmarks.timing import Wanted, apart, header, measured, row
-from lit_qd.data.builtin import POLICIES
 from lit_qd.envs.workers import core_count, forked_map
-from lit_qd.rollout import rollout
+from lit_qd.rollouts.builtin import POLICIES
+from lit_qd.rollouts.playing import rollout
 from lit_qd.runs.load import load_run
 from lit_qd.training.saving import write_population
 

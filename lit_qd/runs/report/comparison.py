@@ -6,12 +6,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from lit_qd.data.sources import load_dataset
 from lit_qd.envs.planes import plane_of
 from lit_qd.files import write_text
 from lit_qd.runs.report import contrasts, maps, tables
 from lit_qd.runs.report.groups import Group, collect, find_runs
 from lit_qd.runs.report.html import CLUE_NOTE, page_path, write_page
+from lit_qd.sources import load_dataset
 
 _REMEDIES = {"λ = 0": "--model.uniqueness_weight=0", "offset clones": "--model=OffsetClones"}
 

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.writer import FileWriter
 
-from lit_qd.data.sources import load_dataset
 from lit_qd.envs.planes import plane_of
 from lit_qd.errors import InputError
 from lit_qd.evaluation.rollouts import scales
@@ -25,6 +24,7 @@ from lit_qd.runs.report import figures, maps
 from lit_qd.runs.report.comparison import compare
 from lit_qd.runs.report.html import address, page_path, write_page
 from lit_qd.runs.video import gif
+from lit_qd.sources import load_dataset
 
 ANIMATION_STEPS, ANIMATION_SIZE = 600, 192
 

@@ -1,1 +1,0 @@
-"""Datasets, their readers and writers, and the two DataModules."""

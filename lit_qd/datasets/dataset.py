@@ -1,0 +1,200 @@
+"""Transitions in memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_qd.datasets.frames import FrameStacks
+from lit_qd.datasets.health import warnings
+from lit_qd.datasets.profile import Profile, Statistics
+from lit_qd.envs.references import References
+from lit_qd.envs.spaces import require_match
+from lit_qd.envs.task import Task
+from lit_qd.errors import InputError
+from lit_qd.types import Episode, Spaces, Transition
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Dataset:
+    """T transitions from E episodes, in order and in the data's own units.
+
+    Attributes:
+        obs: [T, O]. For pixels, a `FrameStacks` that indexes like [T, 4, 84, 84].
+        action: [T, A], or [T] integers for discrete actions.
+        reward: [T], the reward for taking `action` in `obs`.
+        next_obs: [T, O]. Where `terminated` is set and the source stores none, it repeats `obs`.
+        terminated: [T], true endings only. A time limit is not one.
+        episode_lengths: [E], the transitions of each episode.
+        episode_returns: [E], counting also a last step that is no transition because its outcome was not stored.
+        episode_terminated: [E].
+        sources: The `id`, `sha256` and `steps` of each dataset in this one.
+        notes: What was dropped, clipped or inferred while reading.
+        physics: If they are stored, the simulator's states [T + E, P]. Each episode has one more than it has steps.
+    """
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    terminated: Tensor
+    episode_lengths: Tensor
+    episode_returns: Tensor
+    episode_terminated: Tensor
+    spaces: Spaces
+    task: Task | None
+    references: References | None
+    sources: list[dict[str, Any]]
+    notes: list[str]
+    physics: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name}: {len(self):,} steps in {len(self.episode_returns):,} episodes, {self.spaces}>"
+
+    @property
+    def name(self) -> str:
+        return " + ".join(source["id"] for source in self.sources)
+
+    @property
+    def transitions(self) -> Transition:
+        return Transition(self.obs, self.action, self.reward, self.next_obs, self.terminated)
+
+    @property
+    def episode_starts(self) -> Tensor:
+        """[E]: each episode's first row."""
+        return self.episode_lengths.cumsum(0) - self.episode_lengths
+
+    def rows(self, index: Tensor) -> Transition:
+        return Transition(*(field.index_select(0, index) for field in self.transitions))
+
+    def to(self, device: torch.device | str) -> "Dataset":
+        """With its transitions on `device`."""
+        moved: dict[str, Any] = {name: field.to(device) for name, field in self.transitions._asdict().items()}
+        if self.spaces.pixels:
+            moved["next_obs"] = replace(moved["next_obs"], frames=moved["obs"].frames)
+        return replace(self, **moved)
+
+    def select(self, kept: Tensor) -> "Dataset":
+        """The rows flagged in `kept` [T], which must be a whole or an opening part of each episode they touch."""
+        owner = torch.arange(len(self.episode_lengths)).repeat_interleave(self.episode_lengths)
+        lengths = torch.bincount(owner[kept], minlength=len(self.episode_lengths))
+        returns = self.episode_returns.index_add(0, owner[~kept], -self.reward[~kept].double())
+        fields: dict[str, Any] = {
+            name: field.select(kept) if isinstance(field, FrameStacks) else field[kept]
+            for name, field in self.transitions._asdict().items()
+        }
+        return replace(
+            self,
+            **fields,
+            episode_lengths=lengths[lengths > 0],
+            episode_returns=returns[lengths > 0],
+            episode_terminated=(self.episode_terminated & (lengths == self.episode_lengths))[lengths > 0],
+            physics=None,
+        )
+
+    def breaks(self) -> Tensor:
+        """The rows inside an episode whose next observation is not the following row's observation."""
+        if self.spaces.pixels:
+            return torch.empty(0, dtype=torch.int64)
+        broken = (self.next_obs[:-1] != self.obs[1:]).any(1)
+        starts = self.episode_starts
+        broken[starts[(starts > 0) & (starts < len(self))] - 1] = False
+        return broken.nonzero()[:, 0]
+
+    def episodes(self) -> Iterator[Episode]:
+        """Each unbroken stretch of an episode."""
+        cuts = (self.breaks() + 1).numpy()
+        for index, (first, length) in enumerate(zip(self.episode_starts.tolist(), self.episode_lengths.tolist())):
+            inside = cuts[slice(*cuts.searchsorted([first, first + length]))].tolist()
+            for start, end in pairwise([first, *inside, first + length] if length else []):
+                states = slice(start + index, end + index + 1)
+                if isinstance(self.obs, FrameStacks):
+                    obs = self.obs.frames[states].flatten(1)
+                else:
+                    obs = torch.cat([self.obs[start:end], self.next_obs[end - 1 : end]])
+                steps = obs.numpy(), self.action[start:end].numpy(), self.reward[start:end].numpy()
+                physics = None if self.physics is None else self.physics[states].numpy()
+                yield Episode(*steps, bool(self.terminated[end - 1]), physics)
+
+    def profile(self) -> Profile:
+        obs_std, obs_mean = torch.empty(2, 0) if self.spaces.pixels else torch.std_mean(self.obs, 0, correction=0)
+        statistics = Statistics(
+            obs_mean=obs_mean.tolist(),
+            obs_std=obs_std.tolist(),
+            action_std=self.action.reshape(len(self), -1).float().std(0, correction=0).tolist(),
+            reward_min=self.reward.min().item(),
+            reward_max=self.reward.max().item(),
+            reward_std=self.reward.std(correction=0).item(),
+            reward_magnitude=self.reward.double().square().mean().sqrt().item(),
+            mean_return=self.episode_returns.mean().item(),
+        )
+        return Profile(self.spaces, self.task, statistics, self.references, self.sources)
+
+    def info(self) -> dict[str, Any]:
+        """What `lit-qd dataset info` prints."""
+        returns, terminated = self.episode_returns, int(self.episode_terminated.sum())
+        return {
+            "sources": self.sources,
+            "env": self.task and self.task.id,
+            "steps": len(self),
+            "episodes": len(returns),
+            "terminated_episodes": terminated,
+            "truncated_episodes": len(returns) - terminated,
+            **vars(self.spaces),
+            "action_size": self.spaces.action_size,
+            "mean_return": returns.mean().item(),
+            "std_return": returns.std(correction=0).item(),
+            "min_return": returns.min().item(),
+            "max_return": returns.max().item(),
+            "normalized_score": self.references and self.references.score(returns.mean().item()),
+            "references": self.references and vars(self.references),
+            "notes": self.notes,
+            "warnings": warnings(self),
+        }
+
+
+_JOINED = (*Transition._fields, "episode_lengths", "episode_returns", "episode_terminated")
+
+
+def join(datasets: Sequence[Dataset]) -> Dataset:
+    """One dataset after another. Reference returns are kept only if all have the same."""
+    first, *others = datasets
+    if not others:
+        return first
+    for other in others:
+        require_match(first.spaces, other.spaces, first.name, other.name)
+    named = [dataset for dataset in datasets if dataset.task]
+    for other in named[1:]:
+        if other.task != named[0].task:
+            raise InputError(
+                f"{named[0].name} comes from {named[0].task}, but {other.name} from {other.task}. "
+                "To train on both all the same, name the environment with --data.env."
+            )
+    references = {dataset.references for dataset in datasets}
+    names = [name for name in _JOINED if not (first.spaces.pixels and name.endswith("obs"))]
+    names += ["physics"] * all(each.physics is not None and each.task == first.task for each in datasets)
+    fields: dict[str, Any] = {name: torch.cat([getattr(dataset, name) for dataset in datasets]) for name in names}
+    fields.setdefault("physics", None)
+    if first.spaces.pixels:
+        frames = torch.cat([dataset.obs.frames for dataset in datasets])  # type: ignore[attr-defined]
+        fields["obs"], fields["next_obs"] = FrameStacks.pair(frames, fields["episode_lengths"])
+    return replace(
+        first,
+        **fields,
+        spaces=replace(
+            first.spaces,
+            action_low=np.min([dataset.spaces.action_low for dataset in datasets], 0).tolist(),
+            action_high=np.max([dataset.spaces.action_high for dataset in datasets], 0).tolist(),
+        ),
+        task=named[0].task if named else None,
+        references=references.pop() if len(references) == 1 else None,
+        sources=[source for dataset in datasets for source in dataset.sources],
+        notes=[f"{dataset.name}: {note}" for dataset in datasets for note in dataset.notes],
+    )

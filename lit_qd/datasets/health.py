@@ -1,0 +1,68 @@
+"""What about a dataset will hurt the policies learned from it."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from lit_qd.datasets.dataset import Dataset
+
+FEW_STEPS, FEW_EPISODES = 10_000, 10
+STUCK = 0.2  # The share of rows at a bound from which an action counts as stuck.
+JUMP = 8  # A change this many times the 99th percentile is taken for a break.
+
+
+def warnings(dataset: "Dataset") -> list[str]:
+    """One sentence for each fault, with its consequence."""
+    found, steps, episodes = [], len(dataset), len(dataset.episode_lengths)
+    if steps < FEW_STEPS:
+        found.append(f"Too little data: with {steps:,} steps, under {FEW_STEPS:,}, policies will fit its noise.")
+    if episodes < FEW_EPISODES:
+        found.append(f"With under {FEW_EPISODES} episodes, little is known about how episodes start.")
+    if dataset.reward.min() == dataset.reward.max() and not dataset.terminated.any():
+        found.append("The reward is constant and nothing terminates, so no policy is better than another.")
+    return found + _actions(dataset) + ([] if dataset.spaces.pixels else _observations(dataset))
+
+
+def _actions(dataset: "Dataset") -> list[str]:
+    spaces, action = dataset.spaces, dataset.action
+    if spaces.action_choices:
+        unseen = (torch.bincount(action, minlength=spaces.action_choices) == 0).nonzero()[:, 0].tolist()
+        return [f"Actions never taken, whose effect is unknown: {_listed(list(map(str, unseen)))}."] * bool(unseen)
+    names = spaces.action_names or [f"action {index}" for index in range(spaces.action_size)]
+    low, high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
+    margin, constant = 1e-4 * (high - low), _constant(action)
+    shares = ((action <= low + margin) | (action >= high - margin)).sum(0) / len(action)
+    stuck = [
+        f"{names[i]} ({share:.0%})" for i, share in enumerate(shares.tolist()) if share > STUCK and i not in constant
+    ]
+    return [
+        *[f"Actions stuck at their bounds, where agents have little room to differ: {_listed(stuck)}."] * bool(stuck),
+        *[f"Constant actions, whose effect is unknown: {_listed([names[i] for i in constant])}."] * bool(constant),
+    ]
+
+
+def _observations(dataset: "Dataset") -> list[str]:
+    names = dataset.spaces.obs_names or [f"observation {index}" for index in range(dataset.spaces.obs_size)]
+    constant = [names[index] for index in _constant(dataset.obs)]
+    found = [f"Constant columns, whose changes no policy has learned to handle: {_listed(constant)}."] * bool(constant)
+    scale = dataset.obs.std(0, correction=0).clamp_min(1e-30)
+    parts = zip(dataset.obs.split(1 << 16), dataset.next_obs.split(1 << 16))
+    changes = torch.cat([((after - before) / scale).norm(dim=1) for before, after in parts]) * ~dataset.terminated
+    usual = changes.kthvalue(max(1, int(0.99 * len(changes)))).values
+    jumps = (changes > (JUMP * usual).clamp_min(1)).nonzero()[:, 0]
+    if len(breaks := torch.cat([dataset.breaks(), jumps]).unique()):
+        found.append(
+            f"{len(breaks):,} breaks inside episodes, the first after step {breaks[0]} (counted from 0): the state "
+            "jumps there, as when rows are missing or an episode's end is not marked. Mark those as ends."
+        )
+    return found
+
+
+def _constant(values: Tensor) -> list[int]:
+    return (values.amin(0) == values.amax(0)).nonzero()[:, 0].tolist()
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:8]) + f" and {len(items) - 8} more" * (len(items) > 8)

@@ -1,0 +1,83 @@
+"""Writing episodes as Minari datasets."""
+
+import tempfile
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import minari
+import numpy as np
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+
+from lit_qd.envs.references import References
+from lit_qd.envs.spaces import gymnasium_spaces, is_image, unflatten
+from lit_qd.envs.task import Task
+from lit_qd.errors import InputError
+from lit_qd.types import Episode, Spaces
+
+FORMAT_VERSION = 1  # Of the `lit_qd` entry in a dataset's metadata.
+
+
+def require_new(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path} exists already; choose another name, or delete it first.")
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What a dataset says about itself. `spaces` are needed only where there is no task."""
+
+    id: str
+    task: Task | None
+    references: References | None
+    description: str
+    spaces: Spaces | None = None
+
+    def write(self, path: Path, episodes: Iterable[Episode]) -> None:
+        """Create the dataset's folder at `path`. It appears whole or not at all."""
+        require_new(path)
+        if self.task:
+            with self.task.make() as env:
+                observation_space, action_space, spec = env.observation_space, env.action_space, env.spec
+        else:
+            assert self.spaces is not None
+            (observation_space, action_space), spec = gymnasium_spaces(self.spaces), None
+        metadata: dict[str, Any] = {
+            "dataset_id": self.id,
+            "minari_version": minari.__version__,
+            "description": self.description,
+            "lit_qd": {"format_version": FORMAT_VERSION, "task": self.task and asdict(self.task)},
+        }
+        if self.spaces and self.spaces.obs_names:
+            metadata["lit_qd"]["names"] = {"obs_names": self.spaces.obs_names, "action_names": self.spaces.action_names}
+        if self.references:
+            metadata |= {"ref_min_score": self.references.low, "ref_max_score": self.references.high}
+            metadata["lit_qd"]["reference_origin"] = self.references.origin
+
+        def buffer(episode: Episode) -> EpisodeBuffer:
+            last = np.arange(len(episode.reward)) == len(episode.reward) - 1
+            action = episode.action.astype(action_space.dtype)
+            if isinstance(action_space, gym.spaces.Box):  # A bound rounded to float32 can lie outside the space.
+                action = action.clip(action_space.low, action_space.high)
+            return EpisodeBuffer(
+                observations=unflatten(episode.obs, observation_space),
+                actions=action,
+                rewards=episode.reward,
+                terminations=last & episode.terminated,
+                truncations=last & (not episode.terminated),
+                infos=None if episode.physics is None else {"physics": episode.physics},
+            )
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+            partial = Path(scratch, "dataset").absolute()
+            partial.mkdir()
+            # Minari can rebuild neither an environment made by a function nor our reduction of images.
+            named = spec if spec and isinstance(spec.entry_point, str) and not is_image(observation_space) else None
+            storage = MinariStorage.new(partial / "data", observation_space, action_space, named, jpeg_encoding=False)
+            storage.update_metadata(metadata)
+            storage.update_episodes(map(buffer, episodes))
+            partial.rename(path)

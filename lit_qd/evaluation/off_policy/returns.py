@@ -1,0 +1,138 @@
+"""Each agent's episode return with an interval, from logs alone.
+
+Fitted Q evaluation says what an agent earns while it stays among the logged states, and a model of the logs says for
+how much of an episode it does. The rest of the episode is counted as the worst outcome.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_qd import hardware
+from lit_qd.datasets.dataset import Dataset
+from lit_qd.errors import InputError, require_range
+from lit_qd.evaluation.off_policy.drift import Drift
+from lit_qd.evaluation.off_policy.fitted_q import MEMBERS, Choices, FittedQ
+from lit_qd.evaluation.off_policy.support import Support
+from lit_qd.networks.population import Population
+from lit_qd.networks.scaling import Scaling
+from lit_qd.types import Transition
+
+GAMMA, UPDATES = 0.99, 6000
+MOST_ROWS, MEASURED_ROWS, LONGEST_EPISODE = 1_000_000, 100_000, 1000
+T_QUANTILE = 2.92  # Student's, for 90 % of three estimates.
+SHARED_ERROR = 0.02  # Of a return above the worst: what all critics may get wrong alike.
+UNSEEN_LOSS = 0.05  # Sixty imagined episodes without a loss leave room for a rate of 3 in 60.
+
+
+def estimate_returns(
+    populations: Sequence[Population], dataset: Dataset, gamma: float = GAMMA, updates: int = UPDATES, seed: int = 0
+) -> dict[str, Any]:
+    """Estimate all agents of `populations` at once. The global random state is left as it was."""
+    require_range(0, 0.9999, gamma=gamma)
+    require_range(1, updates=updates)
+    if dataset.spaces.pixels:
+        raise InputError("Returns cannot be estimated from images; give an environment with --env.")
+    print("Estimating returns from the logs.", file=sys.stderr)
+    hardware.keep_freed_memory()
+    with torch.random.fork_rng(), hardware.fast_float32():
+        torch.manual_seed(seed)
+        return _Estimator(populations, dataset).estimate(gamma, updates)
+
+
+class _Estimator:
+    """Holds shuffled rows in the networks' units: standardised, with centred rewards and one-hot choices."""
+
+    def __init__(self, populations: Sequence[Population], dataset: Dataset) -> None:
+        self.populations, self.dataset = populations, dataset
+        self.counts = [population.num_agents for population in populations]
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.dtype = torch.bfloat16 if hardware.fastest_precision(torch.cuda.is_available()) == "bf16-mixed" else None
+        statistics, self.scaling = dataset.profile().statistics, Scaling(dataset.spaces)
+        assert statistics is not None
+        self.scaling.standardize(statistics.obs_mean, statistics.obs_std)
+        self.unit, self.centre = statistics.reward_std or statistics.reward_magnitude or 1, dataset.reward.mean().item()
+        self.least, self.best = statistics.reward_min, statistics.reward_max
+        # The worst outcome: where episodes can end and living pays, it is to end; otherwise the least reward for ever.
+        self.worst = 0.0 if dataset.terminated.any() and self.centre > 0 else self.least
+        self.index = torch.randperm(len(dataset))[:MOST_ROWS]
+        obs, action, reward, next_obs, terminated = dataset.rows(self.index)
+        scaled = (
+            self.scaling.obs(obs),
+            self.encoded(action),
+            (reward - self.centre) / self.unit,
+            self.scaling.obs(next_obs),
+        )
+        self.logged = Transition(*(field.to(self.device) for field in (*scaled, terminated)))
+
+    def encoded(self, action: Tensor) -> Tensor:
+        choices = self.dataset.spaces.action_choices
+        return torch.nn.functional.one_hot(action, choices).float() if choices else self.scaling.action(action)
+
+    def act(self, obs: Tensor) -> Tensor:
+        """[M, B, A] for `obs` [M, B, O], as each agent acts when it is evaluated."""
+        raw = (obs.cpu() * self.scaling.obs_scale + self.scaling.obs_mean).split(self.counts)
+        acts = [each.sample if each.policy.evaluated_by_sampling else each.act for each in self.populations]
+        return self.encoded(torch.cat([act(own) for act, own in zip(acts, raw)])).to(self.device)
+
+    def choices(self, obs: Tensor, support: Support) -> Choices:
+        actions = torch.cat([self.act(part.expand(sum(self.counts), -1, -1)) for part in obs.split(4096)], 1)
+        return Choices(actions, support.ood_score(obs, actions))
+
+    def resampled(self) -> Tensor:
+        """Weights [MEMBERS, T]. Long episodes are resampled in stretches, so that one episode gives an interval too."""
+        lengths = self.dataset.episode_lengths
+        stretch = torch.arange(len(lengths)).repeat_interleave(lengths)[self.index] + self.index // LONGEST_EPISODE
+        return torch.empty(MEMBERS, int(stretch.max()) + 1).exponential_()[:, stretch].to(self.device)
+
+    def estimate(self, gamma: float, updates: int) -> dict[str, Any]:
+        dataset, logged, agents = self.dataset, self.logged, sum(self.counts)
+        support = Support(logged.obs, logged.action, dataset.spaces.action_choices > 0, self.dtype)
+        own, following = self.choices(logged.obs[:MEASURED_ROWS], support), self.choices(logged.next_obs, support)
+        bounds = [(reward - self.centre) / self.unit / (1 - gamma) for reward in (0, self.worst, self.least, self.best)]
+        critics = FittedQ(agents, logged.obs.shape[1] + logged.action.shape[1], gamma, *bounds).to(self.device)
+        critics.net.compute_dtype = critics.net.trunk.compute_dtype = self.dtype
+        gains = critics.fitted(logged, following, self.resampled(), updates).gain(logged, own, following)
+
+        lengths, returns = dataset.episode_lengths, dataset.episode_returns
+        starts = self.scaling.obs(dataset.obs[dataset.episode_starts[lengths > 0]]).to(self.device)
+        staying = Drift(logged, updates, self.dtype).staying(
+            self.act, agents, starts, min(int(lengths.max()), LONGEST_EPISODE)
+        )
+
+        steps, mean = len(dataset) / len(lengths), returns.mean().item()
+        values = mean + gains.double().cpu() * self.unit * steps
+        totals = [reward * length for reward in (self.least, self.best) for length in (1, lengths.max().item())]
+        if not dataset.terminated.any():
+            totals = [self.least * steps, self.best * steps]
+        error = 1.645 * returns.std(correction=0).item() / math.sqrt(len(returns))
+        return _intervals(values, staying.double().cpu(), self.worst * steps, (min(totals), max(totals))) | {
+            "data_return": mean,
+            "data_return_interval": [mean - error, mean + error],
+            "unsupported": (own.ood_score > 1).double().mean(1).tolist(),
+            "gamma": gamma,
+        }
+
+
+def _intervals(values: Tensor, staying: Tensor, worst: float, possible: tuple[float, float]) -> dict[str, Any]:
+    """From the critics' returns [M, MEMBERS, 2] and the models' shares [M, ·]. The ends take the extremes of both."""
+    spread, means = torch.std_mean(values, 1)  # [M, 2]: optimistic, pessimistic.
+    margin = T_QUANTILE * spread + SHARED_ERROR * (means - worst).abs()
+    spread, share = torch.std_mean(staying, 1)
+    doubt = T_QUANTILE * spread + UNSEEN_LOSS
+    ends = (share - doubt, (means - margin).amin(1)), (share, means[:, 1]), (share + doubt, (means + margin).amax(1))
+    low, estimate, high = (
+        value - (1 - part.clamp(0, 1)) * (value - worst).clamp_min(0)
+        for part, value in ((part, value.clamp(*possible)) for part, value in ends)
+    )
+    order = estimate.argsort(descending=True, stable=True)
+    return {
+        "estimates": estimate.tolist(),
+        "estimate_intervals": torch.stack([low, high], 1).tolist(),
+        "contenders": order[high[order] >= low[order[0]]].tolist(),  # The best, and all that cannot be told from it.
+        "staying": share.tolist(),
+    }

@@ -1,0 +1,137 @@
+"""Exploring without a task's reward, to make a dataset (Suttle, Suresh and Nieto-Granda 2025).
+
+The agent is URLB's DDPG: TD3's update, on critics that share their first layer and look three steps ahead. The
+intrinsic reward of a window's first state stands for the whole window. The dataset is every step taken.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar, Literal, get_args
+
+import numpy as np
+from torch import Tensor
+
+from lit_qd.datasets.profile import Profile
+from lit_qd.datasets.writing import Recording
+from lit_qd.errors import InputError, require_choice, require_positive, require_range
+from lit_qd.evaluation.coverage import Yardstick
+from lit_qd.folder import RunFolder
+from lit_qd.functional.entropy import conditioned_beta
+from lit_qd.learners.td3 import TD3
+from lit_qd.networks.policies import Policy, UniformPolicy
+from lit_qd.networks.population import Population
+from lit_qd.networks.scaling import Scaling
+from lit_qd.online.apt import APT, behavioral_reward, renyi_reward, shannon_reward
+from lit_qd.online.reward import IntrinsicReward
+from lit_qd.online.rnd import RND
+from lit_qd.online.smm import SMM
+from lit_qd.training.data.online import OnlineData
+from lit_qd.types import Episode, Logs, Spaces, Transition, Window
+
+Reward = Literal["behavioral", "renyi", "shannon", "rnd", "smm", "random"]
+
+
+class Explorer(TD3):
+    """Visits as much as it can, and keeps it all. Its run folder is a dataset."""
+
+    online = True
+    collection: ClassVar[dict[str, int]] = {"num_envs": 2, "random_steps": 4000, "n_steps": 3, "keep_physics": True}
+    default_updates = 248_000  # With the random start, 500 000 steps.
+
+    def __init__(
+        self,
+        reward: Reward = "behavioral",
+        prelec_alpha: float = 0.7,
+        prelec_beta: float | None = None,
+        renyi_q: float = 0.5,
+        reward_scale: float | None = None,
+        representation_size: int = 512,
+        neighbours: int = 12,
+        kth: bool = False,
+        raw_states: bool = False,
+        skills: int = 4,
+        confusion_weight: float = -1.0,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            reward: ICM-APT with one of three entropies, RND, SMM, or uniformly random actions.
+            prelec_alpha: α of the behavioral reward. Below 1 it is close to Shannon's; above, it favours rare states.
+            prelec_beta: Its β. By default (log M)^(1 − α), where M is the size of the representation.
+            renyi_q: The order of the renyi reward.
+            reward_scale: Multiplies the reward. By default β for the behavioral reward, and otherwise 1.
+            representation_size: Of ICM-APT's representation, and of RND's output.
+            neighbours: k, for ICM-APT.
+            kth: Use the distance to the k-th neighbour, as the poster writes it, instead of the mean over k.
+            raw_states: Measure distances between states, as the poster writes it, instead of representations.
+            skills: For SMM. Each is one agent of the saved population.
+            confusion_weight: SMM's κ, on −log p(skill | state). URLB's code has +1.
+        """
+        super().__init__(cloning_weight=0.0, rescale=False, **kwargs)
+        require_choice(get_args(Reward), reward=reward)
+        require_positive(prelec_alpha=prelec_alpha, renyi_q=renyi_q)
+        require_positive(prelec_beta=1 if prelec_beta is None else prelec_beta)
+        require_positive(reward_scale=1 if reward_scale is None else reward_scale)
+        require_range(2, representation_size=representation_size, skills=skills)
+        require_range(1, neighbours=neighbours)
+        require_range(-1e6, 1e6, confusion_weight=confusion_weight)
+        self.reward, self.prelec_alpha, self.prelec_beta, self.renyi_q = reward, prelec_alpha, prelec_beta, renyi_q
+        self.reward_scale, self.representation_size = reward_scale, representation_size
+        self.neighbours, self.kth, self.raw_states = neighbours, kth, raw_states
+        self.skills, self.confusion_weight = skills, confusion_weight
+        self.factor = reward_scale or 1.0
+        self.eager_phases = ("main",) * (reward == "random")
+
+    def build(self, profile: Profile, scaling: Scaling) -> Policy:
+        if self.reward == "random":
+            return UniformPolicy(1, profile.spaces.action_size, 0)
+        self.intrinsic = self.build_reward(profile.spaces)
+        return self.build_networks(profile, self.intrinsic.skills, shared_trunk=True)
+
+    def build_reward(self, spaces: Spaces) -> IntrinsicReward:
+        """Override this to explore with a reward of your own."""
+        if self.reward == "rnd":
+            return RND(spaces, self.hidden_size, self.representation_size, self.learning_rate)
+        if self.reward == "smm":
+            return SMM(spaces, self.hidden_size, self.skills, self.confusion_weight)
+        size = 0 if self.raw_states else self.representation_size
+        beta = self.prelec_beta or conditioned_beta(self.prelec_alpha, size or max(2, spaces.obs_size))
+        if self.reward == "behavioral":
+            self.factor = self.reward_scale or beta  # The poster's reward drops this factor of its entropy.
+        shapes: dict[str, Callable[[Tensor], Tensor]] = {
+            "behavioral": lambda radius: behavioral_reward(radius, self.prelec_alpha, beta),
+            "renyi": lambda radius: renyi_reward(radius, self.renyi_q),
+            "shannon": shannon_reward,
+        }
+        return APT(spaces, self.hidden_size, size, self.learning_rate, shapes[self.reward], self.neighbours, self.kth)
+
+    def study(self, data: OnlineData, max_steps: int | None) -> None:
+        self.data = data
+        if self.reward in ("behavioral", "renyi", "shannon") and data.batch_size <= self.neighbours:
+            raise InputError(f"batch_size is {data.batch_size}; raise it above neighbours, which is {self.neighbours}.")
+
+    def update(self, batch: Window, phase: str) -> Logs:
+        if self.reward == "random":
+            return {"reward/task": batch.reward}
+        reward, logs = self.intrinsic(batch)
+        reward = self.factor * reward
+        obs, next_obs = (self.actor.with_skill(each, batch.agent) for each in (batch.obs, batch.next_obs))
+        seen = Transition(obs, batch.action, reward, next_obs, batch.terminated)
+        logs |= self.improve(seen, self.gamma ** batch.steps.to(reward.dtype))
+        return logs | {"reward/intrinsic": reward, "reward/task": batch.reward}
+
+    @cached_property
+    def yardstick(self) -> Yardstick:
+        return Yardstick.of_task(self.data.task)
+
+    def after_evaluation(self, population: Population, results: dict[str, Any], played: list[list[Episode]]) -> None:
+        replay = self.data.replay
+        visited: np.ndarray = replay.columns(replay.steps.rows)[0]
+        results |= {"steps": replay.size} | self.yardstick.measure(visited)
+
+    def finish(self, folder: RunFolder) -> dict[str, Any]:
+        if not folder.dataset.exists():  # A resumed run may have written it already.
+            description = f"Everything that an explorer with the {self.reward} reward visited."
+            episodes = self.data.replay.episodes(self.data.replay.size)
+            Recording(folder.dataset.name, self.data.task, None, description).write(folder.dataset, episodes)
+        return {"datasets": {"dataset": str(folder.dataset)}}

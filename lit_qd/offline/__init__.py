@@ -1,1 +1,0 @@
-"""Learners that train on logged data, one to a file."""

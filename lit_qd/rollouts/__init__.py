@@ -1,0 +1,1 @@
+"""Stepping environments: playing episodes, recording them, and the built-in datasets."""

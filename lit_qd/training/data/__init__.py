@@ -1,0 +1,1 @@
+"""The DataModules, and the samplers that learners ask them for."""

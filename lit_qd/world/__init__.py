@@ -1,0 +1,1 @@
+"""The learned model of the logs, and rollouts inside it."""
