@@ -20,6 +20,7 @@ from lit_qd.datasets.log import Log
 from lit_qd.datasets.readers.arrays import read_arrays
 from lit_qd.datasets.readers.columns import Columns, columns_setting
 from lit_qd.datasets.writing import require_new
+from lit_qd.envs.given import Environment, environment_id
 from lit_qd.errors import InputError
 from lit_qd.rollouts import builtin
 
@@ -48,7 +49,7 @@ def destination(output: str | Path) -> tuple[str, Path]:
 
 def load_dataset(
     source: Source | Sequence[Source],
-    env: str | None = None,
+    env: Environment | None = None,
     fetch: bool = True,
     columns: Mapping[str, Any] | str | Path | None = None,
 ) -> Dataset:
@@ -57,15 +58,15 @@ def load_dataset(
     Args:
         source: A built-in or Minari id; a Minari, ExORL or online run's folder; an HDF5, NPZ, CSV or Parquet file;
             a dictionary of arrays or a data frame; or a list of these.
-        env: A Gymnasium id, to replace the one that the data names. Another task of the same dm_control domain
-            relabels the rewards.
+        env: A Gymnasium id, an environment, or a class or function that makes one, to replace the one that the data
+            names. Another task of the same dm_control domain relabels the rewards.
         fetch: Whether to record or download an id that is not on this machine yet.
         columns: Which columns or arrays hold what, where their names are not the usual ones; or a YAML file of that.
     """
     sources = list(source) if isinstance(source, list | tuple) else [source]
     if not sources:
         raise InputError("No dataset is named. Set --data.sources, for example to [litqd/walker2d/expert-v0].")
-    meaning = Columns.parse(columns_setting(columns))
+    meaning, env = Columns.parse(columns_setting(columns)), environment_id(env)
 
     def read(each: Any) -> Log:
         if isinstance(each, str | os.PathLike):

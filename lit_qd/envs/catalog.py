@@ -7,10 +7,13 @@ from importlib import import_module
 
 import gymnasium as gym
 
-from lit_qd.errors import require_extra
+from lit_qd.errors import InputError, require_extra
 
 MAZE, LARGE_MAZE = "litqd/Maze-v0", "litqd/LargeMaze-v0"
 SPEED_CAPS = {"Ant": 1.5, "HalfCheetah": 2.0, "Hopper": 1.0, "Walker2d": 2.0}
+GIVEN = "given/"  # Begins the ids of environments that were given as Python objects.
+# Gymnasium imports whatever precedes a colon in an id. A stored id may only ask for these packages.
+TRUSTED_PACKAGES = ("", "ale_py", "gymnasium_robotics", "shimmy")
 
 # How ids begin, the extra that provides them, and its modules. Importing the first registers the ids.
 _PROVIDERS = [
@@ -32,6 +35,12 @@ def is_known(name: str) -> bool:
 
 def provide(name: str) -> None:
     """Import the optional package that registers `name`, if it is one that we know."""
+    if name.startswith(GIVEN) and name not in gym.registry:
+        raise InputError(
+            f"The environment {name.removeprefix(GIVEN).partition('.')[0]} was given as a Python object, which no file "
+            "can hold, so it has to be given again: env=... in Python. For the command line, register it in a module "
+            "and write module:Name-v0 after --env or --data.env."
+        )
     for prefixes, extra, modules in _PROVIDERS:
         if name.startswith(prefixes):
             require_extra(extra, name, *modules)

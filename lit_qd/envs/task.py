@@ -19,8 +19,6 @@ from lit_qd.types import Spaces
 
 DEFAULT_TIME_LIMIT = 1000  # For environments that declare none.
 ATARI_TIME_LIMIT = 27_000  # The emulator's own: half an hour of play.
-# Gymnasium imports whatever precedes a colon in an id. A stored id may only ask for these packages.
-_TRUSTED_PACKAGES = ("", "ale_py", "gymnasium_robotics", "shimmy")
 
 
 @contextmanager
@@ -61,8 +59,8 @@ class Task:
         except (gym.error.Error, ImportError, OSError, TypeError, ValueError) as error:
             reason = " ".join(str(error).split())
             raise InputError(
-                f"Cannot make the environment {self.id!r}: {reason} Check the id and install its package; "
-                "write package:Name-v0 for one that a package registers."
+                f"Cannot make the environment {self.id!r}: {reason} Check the id. For one that a package, or a file in "
+                "this folder, registers, write module:Name-v0."
             ) from error
         if scene := getattr(env.unwrapped, "tmp_xml_file_path", None):  # Every maze would leave one behind.
             Path(scene).unlink(missing_ok=True)
@@ -98,7 +96,7 @@ class Task:
 
     def require_trusted(self) -> None:
         """Refuse a task read from a file if making it would import a module or open a path that the file chose."""
-        if self.id.rpartition(":")[0] not in _TRUSTED_PACKAGES or self.without_paths() != self:
+        if self.id.rpartition(":")[0] not in catalog.TRUSTED_PACKAGES or self.without_paths() != self:
             raise InputError(
                 f"The stored environment, {self}, names a module or a path, which a file may not do. "
                 "If you trust it, name the environment yourself: --data.env when training, --env otherwise."
