@@ -4,14 +4,76 @@ import ctypes
 import functools
 import os
 import platform
+import re
 import shutil
+import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal, get_args
 
+import psutil
 import torch
+
+from lit_qd.errors import InputError, require_choice
+
+Accelerator = Literal["auto", "cpu", "cuda", "gpu"]
+
+
+def uses_cuda(accelerator: str) -> bool:
+    """Whether to compute on a CUDA device. `auto` does if the first one can run this build of torch."""
+    require_choice(get_args(Accelerator), accelerator=accelerator)
+    if accelerator == "cpu":
+        return False
+    if not torch.cuda.is_available():
+        if accelerator == "auto":
+            return False
+        raise InputError(f"accelerator is {accelerator}, but torch finds no CUDA device; set it to cpu or auto.")
+    if any(map(_has_kernels, range(1 if accelerator == "auto" else torch.cuda.device_count()))):
+        return True
+    major, minor = torch.cuda.get_device_capability(0)
+    cause = f"torch {torch.__version__} has no kernels for this GPU (compute capability {major}.{minor})"
+    if accelerator != "auto":
+        raise InputError(f"accelerator is {accelerator}, but {cause}. Install a build that has, or set it to cpu.")
+    print(f"Using the CPU, as {cause}.", file=sys.stderr)
+    return False
+
+
+def _has_kernels(device: int) -> bool:
+    """Machine code (`sm_80`) runs on later devices of its major version, and PTX (`compute_80`) on all later ones.
+
+    With a suffix, PTX too is for its own major version (`f`), or either is for that very device (`a`).
+    """
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", " ".join(torch.cuda.get_arch_list()))
+    if not builds:  # ROCm names its targets otherwise.
+        return True
+    capability = torch.cuda.get_device_capability(device)
+
+    def runs(kind: str, major: str, minor: str, suffix: str) -> bool:
+        target = int(major), int(minor)
+        if suffix == "a":
+            return capability == target
+        return capability >= target and (capability[0] == target[0] or (kind == "compute" and not suffix))
+
+    return any(runs(*build) for build in builds)
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """The bytes that this process may use: the machine's, or less in a container or a scheduler's job."""
+    limits, groups = [psutil.virtual_memory().total], root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        # Version 1 mounts each controller apart. A container may see its own group at the top of the mount.
+        mount, name = root / "sys/fs/cgroup" / controllers, "memory.limit_in_bytes" if controllers else "memory.max"
+        own = Path(group.lstrip("/"))
+        for level in (own, *own.parents):
+            with suppress(OSError, ValueError):  # No such file, or "max".
+                limits.append(int((mount / level / name).read_text()))
+    return min(limits)
 
 
 def fastest_precision(cuda: bool) -> str:
@@ -88,4 +150,4 @@ def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
     threads = torch.get_num_threads()
-    return f"cpu ({threads} thread{'s' * (threads > 1)})"
+    return "cpu (1 thread)" if threads == 1 else f"cpu ({threads} threads)"

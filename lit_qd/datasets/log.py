@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
-import psutil
 
 from lit_qd.envs.domains import Domain
 from lit_qd.envs.references import References
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
+from lit_qd.hardware import memory_limit
 from lit_qd.types import Episode, Spaces
 
 
@@ -75,9 +75,9 @@ def log_of_episodes(name: str, episodes: Iterable[Episode]) -> Log:
 
 def require_memory(name: str, values: int) -> None:
     """Refuse, before reading it, a source that declares more float32 values than memory can hold twice."""
-    needed, total = 8 * values, psutil.virtual_memory().total
+    needed, total = 8 * values, memory_limit()
     if needed > total:
         raise InputError(
-            f"{name} needs about {needed / 1e9:,.0f} GB to load, and this machine has {total / 1e9:,.0f} GB. "
-            "Use a part of it, or a larger machine."
+            f"{name} needs about {needed / 1e9:,.1f} GB to load, and this process may use {total / 1e9:,.1f} GB. "
+            "Use a part of it, or a machine, container or job with more memory."
         )

@@ -7,7 +7,7 @@ Each agent has a few critics, each fitted to its own resample of the episodes. B
 over a logged episode, where V is the agent's value. That is on the scale of an episode's return; the discount is only
 how far ahead an action's effect is followed.
 
-Logs cannot show what an action does that they never tried. So each critic has two outputs: a optimistic one, which
+Logs cannot show what an action does that they never tried. So each critic has two outputs: an optimistic one, which
 extrapolates, and a pessimistic one, for which every unsupported action risks the worst outcome.
 """
 

@@ -26,32 +26,38 @@ GAMMA, UPDATES = 0.99, 6000
 MOST_ROWS, MEASURED_ROWS, LONGEST_EPISODE = 1_000_000, 100_000, 1000
 T_QUANTILE = 2.92  # Student's, for 90 % of three estimates.
 SHARED_ERROR = 0.02  # Of a return above the worst: what all critics may get wrong alike.
-UNSEEN_LOSS = 0.05  # Sixty imagined episodes without a loss leave room for a rate of 3 in 60.
+UNSEEN_LOSS = 0.05  # Sixty model rollouts without a loss leave room for a rate of 3 in 60.
 
 
 def estimate_returns(
-    populations: Sequence[Population], dataset: Dataset, gamma: float = GAMMA, updates: int = UPDATES, seed: int = 0
+    populations: Sequence[Population],
+    dataset: Dataset,
+    gamma: float = GAMMA,
+    updates: int = UPDATES,
+    seed: int = 0,
+    accelerator: hardware.Accelerator = "auto",
 ) -> dict[str, Any]:
     """Estimate all agents of `populations` at once. The global random state is left as it was."""
     require_range(0, 0.9999, gamma=gamma)
     require_range(1, updates=updates)
     if dataset.spaces.pixels:
         raise InputError("Returns cannot be estimated from images; give an environment with --env.")
+    cuda = hardware.uses_cuda(accelerator)
     print("Estimating returns from the logs.", file=sys.stderr)
     hardware.keep_freed_memory()
-    with torch.random.fork_rng(), hardware.fast_float32():
-        torch.manual_seed(seed)
-        return _Estimator(populations, dataset).estimate(gamma, updates)
+    with torch.random.fork_rng(None if cuda else []), hardware.fast_float32():
+        (torch.manual_seed if cuda else torch.default_generator.manual_seed)(seed)
+        return _Estimator(populations, dataset, cuda).estimate(gamma, updates)
 
 
 class _Estimator:
     """Holds shuffled rows in the networks' units: standardised, with centred rewards and one-hot choices."""
 
-    def __init__(self, populations: Sequence[Population], dataset: Dataset) -> None:
+    def __init__(self, populations: Sequence[Population], dataset: Dataset, cuda: bool) -> None:
         self.populations, self.dataset = populations, dataset
         self.counts = [population.num_agents for population in populations]
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.dtype = torch.bfloat16 if hardware.fastest_precision(torch.cuda.is_available()) == "bf16-mixed" else None
+        self.device = torch.device("cuda" if cuda else "cpu")
+        self.dtype = torch.bfloat16 if hardware.fastest_precision(cuda) == "bf16-mixed" else None
         statistics, self.scaling = dataset.profile().statistics, Scaling(dataset.spaces)
         assert statistics is not None
         self.scaling.standardize(statistics.obs_mean, statistics.obs_std)
