@@ -9,10 +9,10 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from lit_qd.errors import InputError, require_choice, require_positive, require_range
-from lit_qd.functional.diversity import kernel_log_determinant
+from lit_qd.functional.diversity import identifiability, kernel_log_determinant, pair_distances
 from lit_qd.functional.entropy import Neighbourhoods
 
-__all__ = ["ActionDistance", "ActionDiversity", "KNNEntropy", "StateDiversity"]
+__all__ = ["ActionDistance", "ActionDiversity", "Identifiability", "KNNEntropy", "Spacing", "StateDiversity"]
 
 
 class _AgentMeans(Metric):
@@ -54,29 +54,42 @@ class _AgentMeans(Metric):
         return torch.atleast_2d(self.total / self.count)
 
 
-class _KernelDiversity(_AgentMeans):
+class _ScaledMeans(_AgentMeans):
     higher_is_better = True
 
-    def __init__(
-        self, num_agents: int | None = None, bandwidth: float = 1.0, scale: Tensor | float = 1.0, **kwargs: Any
-    ) -> None:
-        """
-        Args:
-            num_agents: Needed only to update one agent at a time.
-            bandwidth: The kernel's h. Compare populations under one h, never one derived from them.
-            scale: Divides each dimension, usually by the dataset's standard deviation + 1e-3.
-        """
+    def __init__(self, num_agents: int | None, scale: Tensor | float, **kwargs: Any) -> None:
         super().__init__(num_agents, **kwargs)
-        require_positive(bandwidth=bandwidth)
-        self.bandwidth, self.scale = bandwidth, torch.as_tensor(scale, dtype=torch.float64)
+        self.scale = torch.as_tensor(scale, dtype=torch.float64)
 
     def update(self, values: Tensor, agent: int | None = None) -> None:
         """Add [M, B, D] values of all agents, or [B, D] values of one."""
         values = torch.as_tensor(values)
         self._add(values / self.scale.to(values.device), agent)
 
+
+class _KernelDiversity(_ScaledMeans):
+    def __init__(
+        self,
+        num_agents: int | None = None,
+        bandwidth: float = 1.0,
+        scale: Tensor | float = 1.0,
+        log: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            num_agents: Needed only to update one agent at a time.
+            bandwidth: The kernel's h. Compare populations under one h, never one derived from them.
+            scale: Divides each dimension, usually by the dataset's standard deviation + 1e-3.
+            log: Return the log of the determinant, which itself underflows for many close agents.
+        """
+        super().__init__(num_agents, scale, **kwargs)
+        require_positive(bandwidth=bandwidth)
+        self.bandwidth, self.log = bandwidth, log
+
     def compute(self) -> Tensor:
-        return kernel_log_determinant(self.means, self.bandwidth).exp()
+        value = kernel_log_determinant(self.means, self.bandwidth)
+        return value if self.log else value.exp()
 
 
 class StateDiversity(_KernelDiversity):
@@ -91,6 +104,70 @@ class StateDiversity(_KernelDiversity):
 
 class ActionDiversity(_KernelDiversity):
     """The kernel determinant of the agents' mean actions; see `StateDiversity`."""
+
+
+class Spacing(_ScaledMeans):
+    """The distance between two agents' mean states, or mean actions. It is NaN for one agent.
+
+    >>> Spacing()(torch.tensor([[[0.0]], [[1.0]], [[3.0]]])).item()
+    2.0
+    """
+
+    def __init__(
+        self,
+        num_agents: int | None = None,
+        scale: Tensor | float = 1.0,
+        reduction: Literal["mean", "min"] = "mean",
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            num_agents: Needed only to update one agent at a time.
+            scale: Divides each dimension, usually by the dataset's standard deviation + 1e-3.
+            reduction: Over the pairs of agents.
+        """
+        super().__init__(num_agents, scale, **kwargs)
+        require_choice(("mean", "min"), reduction=reduction)
+        self.reduction = reduction
+
+    def compute(self) -> Tensor:
+        gaps = pair_distances(self.means)
+        return gaps.min() if self.reduction == "min" and len(gaps) else gaps.mean()
+
+
+class Identifiability(Metric):
+    """The share of unknown states whose nearest known state is the same agent's. Chance is 1/M.
+
+    Every state is kept and compared with every other, so give it a draw of some hundreds for each agent.
+
+    >>> Identifiability()(torch.tensor([[[0.0]], [[1.0]]]), torch.tensor([[[0.2], [0.9]], [[0.8], [1.1]]])).item()
+    0.75
+    """
+
+    full_state_update = False
+    higher_is_better = True
+    known: list[Tensor]  # Each [B, M, D], so that batches and processes join along the first axis.
+    unknown: list[Tensor]
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.add_state("known", [], dist_reduce_fx="cat")
+        self.add_state("unknown", [], dist_reduce_fx="cat")
+
+    def update(self, known: Tensor, unknown: Tensor) -> None:
+        """Add each agent's scaled states [M, K, D], and states [M, U, D] from other episodes than those."""
+        known, unknown = torch.as_tensor(known).detach(), torch.as_tensor(unknown).detach()
+        sizes = self.known[0].shape[1:] if self.known else known.shape[::2]
+        if any(states.ndim != 3 or states.shape[::2] != sizes for states in (known, unknown)):
+            raise InputError(
+                "Expected two of [agents, batch, size], with the same agents and size in every update; "
+                f"got {list(known.shape)} and {list(unknown.shape)}."
+            )
+        self.known.append(known.transpose(0, 1).clone(memory_format=torch.contiguous_format))
+        self.unknown.append(unknown.transpose(0, 1).clone(memory_format=torch.contiguous_format))
+
+    def compute(self) -> Tensor:
+        return identifiability(*(dim_zero_cat(states).transpose(0, 1) for states in (self.known, self.unknown)))
 
 
 class ActionDistance(_AgentMeans):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from lit_qd import InputError, metrics
-from lit_qd.metrics import ActionDistance, ActionDiversity, KNNEntropy, StateDiversity
+from lit_qd.metrics import ActionDistance, ActionDiversity, Identifiability, KNNEntropy, Spacing, StateDiversity
 
 
 def test_docstring_examples():
@@ -27,6 +27,21 @@ def test_diversity_is_the_same_however_values_arrive(kind):
     for agent in (2, 0, 1):
         single.update(values[agent], agent)
     torch.testing.assert_close((batched.compute(), single.compute()), (expected, expected))
+
+
+def test_spacing_and_identifiability_accumulate_over_batches():
+    known, unknown = torch.randn(3, 10, 4).double(), torch.randn(3, 6, 4).double()
+    mean, least, identified = Spacing(scale=2), Spacing(scale=2, reduction="min"), Identifiability()
+    for first, second in zip(known.split(5, 1), unknown.split(3, 1)):
+        mean.update(first)
+        least.update(first)
+        identified.update(first, second)
+    gaps = [(known[i] - known[j]).mean(0).norm().item() / 2 for i, j in ((0, 1), (0, 2), (1, 2))]
+    assert (mean.compute().item(), least.compute().item()) == pytest.approx((sum(gaps) / 3, min(gaps)))
+    hits = [(known - x).norm(dim=-1).amin(1).argmin() == agent for agent in range(3) for x in unknown[agent]]
+    assert identified.compute().item() == pytest.approx(sum(hits) / 18)
+    with pytest.raises(InputError, match="same agents and size"):
+        identified.update(known[:2], unknown[:2])
 
 
 def test_reset_forgets_the_shape_too():

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torchmetrics import MetricCollection
 
 from lit_qd.datasets.profile import Profile
-from lit_qd.functional.diversity import identifiability, kernel_log_determinant, pair_distances
-from lit_qd.metrics import ActionDiversity, KNNEntropy, StateDiversity
+from lit_qd.metrics import ActionDiversity, Identifiability, KNNEntropy, Spacing, StateDiversity
 from lit_qd.types import FRAME_SIDE, Episode, Spaces
 
 STATES_PER_AGENT = 500  # Drawn for identifiability from each half of the episodes, and for entropy from all.
 ENTROPY_NEIGHBOURS = 12
+# Only the first process evaluates, so a metric that waited for the others would never return.
+_ALONE: dict[str, Any] = {"sync_on_compute": False}
 
 
 def returns(episodes: list[list[Episode]], profile: Profile) -> dict[str, Any]:
@@ -66,33 +68,35 @@ def diversity(episodes: list[list[Episode]], profile: Profile, bandwidth: float 
     # Agents that act alike visit the very same states, which would read as infinite density.
     visited = torch.cat([draw(agent) for agent in episodes]).unique(dim=0)
     if len(visited) > ENTROPY_NEIGHBOURS:
-        results["state_entropy"] = KNNEntropy(ENTROPY_NEIGHBOURS, sync_on_compute=False)(visited).item()
+        results["state_entropy"] = KNNEntropy(ENTROPY_NEIGHBOURS, **_ALONE)(visited).item()
     if len(episodes) == 1:
         return results
 
-    state = StateDiversity(len(episodes), bandwidth, obs_scale)
-    action = ActionDiversity(len(episodes), bandwidth, action_scale)
-    for index, agent in enumerate(episodes):
-        state.update(_states(agent), index)
-        action.update(_actions(agent), index)
-    for name, metric in (("state", state), ("action", action)):
-        log_determinant = kernel_log_determinant(metric.means, bandwidth).item()
-        results |= {f"{name}_diversity": math.exp(log_determinant), f"log_{name}_diversity": log_determinant}
-    gaps, action_gaps = pair_distances(state.means), pair_distances(action.means)
-    results |= {
-        "bandwidth": bandwidth,
-        "spacing": gaps.mean().item(),
-        "min_spacing": gaps.min().item(),
-        "action_spacing": action_gaps.mean().item(),
-        "min_action_spacing": action_gaps.min().item(),
-        "mean_states": state.means.tolist(),
+    agents = len(episodes)
+    state = StateDiversity(agents, bandwidth, obs_scale, log=True, **_ALONE)
+    of_states: dict[str, Any] = {
+        "log_state_diversity": state,
+        "spacing": Spacing(agents, obs_scale, **_ALONE),
+        "min_spacing": Spacing(agents, obs_scale, "min", **_ALONE),
     }
+    of_actions: dict[str, Any] = {
+        "log_action_diversity": ActionDiversity(agents, bandwidth, action_scale, log=True, **_ALONE),
+        "action_spacing": Spacing(agents, action_scale, **_ALONE),
+        "min_action_spacing": Spacing(agents, action_scale, "min", **_ALONE),
+    }
+    for kind, named, values in (("state", of_states, _states), ("action", of_actions, _actions)):
+        metrics = MetricCollection(named, compute_groups=False)
+        for index, agent in enumerate(episodes):
+            metrics.update(values(agent), index)
+        results |= {name: value.item() for name, value in metrics.compute().items()}
+        results[f"{kind}_diversity"] = math.exp(results[f"log_{kind}_diversity"])
+    results |= {"bandwidth": bandwidth, "mean_states": state.means.tolist()}
     if half := len(episodes[0]) // 2:
         known, unknown = (
             torch.stack([_repeated(draw(agent[part])) for agent in episodes])
             for part in (slice(half), slice(half, None))
         )
-        results["identifiability"] = identifiability(known, unknown).item()
+        results["identifiability"] = Identifiability(**_ALONE)(known, unknown).item()
     return results
 
 

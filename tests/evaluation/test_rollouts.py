@@ -40,6 +40,15 @@ def test_agents_that_are_alike_score_at_chance():
     assert results["spacing"] < 0.1 and results["state_diversity"] < 1e-4
 
 
+def test_diversity_waits_for_no_other_process(monkeypatch):
+    alone = diversity(played := agents_at([0, 2], 1), PROFILE)
+    monkeypatch.setattr("torch.distributed.is_initialized", lambda: True)
+    monkeypatch.setattr("torch.distributed.get_rank", lambda: 0)
+    monkeypatch.setattr("torch.distributed.barrier", lambda **_: pytest.fail("it waits for the others"))
+    monkeypatch.setattr("torchmetrics.metric.gather_all_tensors", lambda *_, **__: pytest.fail("it gathers"))
+    assert diversity(played, PROFILE) == alone
+
+
 def test_one_agent_has_no_diversity():
     assert list(diversity(agents_at([1], 1), PROFILE)) == ["state_entropy"]
 
