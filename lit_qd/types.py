@@ -93,12 +93,13 @@ class Spaces:
         return len(self.action_low)
 
     def __str__(self) -> str:
-        observations = f"{self.obs_size} observations" + f" ({', '.join(self.obs_parts)})" * bool(self.obs_parts)
-        observations = "images" if self.pixels else observations
+        parts = f" ({', '.join(self.obs_parts)})" if self.obs_parts else ""
+        observations = "images" if self.pixels else f"{self.obs_size} observations{parts}"
         if self.action_choices:
             return f"{observations} and {self.action_choices} discrete actions"
         low, high = (
             f"{bounds[0]:g}" if len(set(bounds)) == 1 else "(" + ", ".join(f"{x:g}" for x in bounds) + ")"
             for bounds in (self.action_low, self.action_high)
         )
-        return f"{observations} and {self.action_size} action{'s' * (self.action_size > 1)} from {low} to {high}"
+        actions = "actions" if self.action_size > 1 else "action"
+        return f"{observations} and {self.action_size} {actions} from {low} to {high}"

@@ -79,8 +79,8 @@ def update(agents: list[Agent], obs: Tensor, action: Tensor, reward: Tensor, nex
 
         error = (agent.critics(agent.inputs(obs, action))[..., 0] - target).square().mean(1).sum()
         probe = agent.inputs(obs, action).requires_grad_()
-        (slopes,) = torch.autograd.grad(agent.critics(probe).sum(), probe, create_graph=True)
-        directions = nn.functional.normalize(slopes[..., -action_size:], dim=-1)
+        (action_gradients,) = torch.autograd.grad(agent.critics(probe).sum(), probe, create_graph=True)
+        directions = nn.functional.normalize(action_gradients[..., -action_size:], dim=-1)
         alignment = directions.sum(0).square().sum(-1) - directions.square().sum((0, 2))
         agent.descend(0, error + alignment.mean() / (agent.count - 1))
 

@@ -18,7 +18,8 @@ def evaluation(results: dict[str, Any]) -> str:
     if "mean_return" in results:
         logged = f"; the data's is {data['statistics']['mean_return']:.1f}" if data["statistics"] else ""
         lines += ["", f"Mean return {results['mean_return']:.1f}, worst agent {results['worst_return']:.1f}{logged}."]
-    lines += ["", *verdicts(results)] * ("estimates" in results)
+    if "estimates" in results:
+        lines += ["", *verdicts(results)]
     if "normalized_score" in results:
         lines.append(f"Scores run from 0 to 100 between reference returns from {data['references']['origin']}.")
     names: tuple[str, ...] = (

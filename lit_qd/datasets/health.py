@@ -29,7 +29,7 @@ def _actions(dataset: "Dataset") -> list[str]:
     spaces, action = dataset.spaces, dataset.action
     if spaces.action_choices:
         unseen = (torch.bincount(action, minlength=spaces.action_choices) == 0).nonzero()[:, 0].tolist()
-        return [f"Actions never taken, whose effect is unknown: {_listed(list(map(str, unseen)))}."] * bool(unseen)
+        return _warning("Actions never taken, whose effect is unknown", list(map(str, unseen)))
     names = spaces.action_names or [f"action {index}" for index in range(spaces.action_size)]
     low, high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
     margin, constant = 1e-4 * (high - low), _constant(action)
@@ -38,15 +38,15 @@ def _actions(dataset: "Dataset") -> list[str]:
         f"{names[i]} ({share:.0%})" for i, share in enumerate(shares.tolist()) if share > STUCK and i not in constant
     ]
     return [
-        *[f"Actions stuck at their bounds, where agents have little room to differ: {_listed(stuck)}."] * bool(stuck),
-        *[f"Constant actions, whose effect is unknown: {_listed([names[i] for i in constant])}."] * bool(constant),
+        *_warning("Actions stuck at their bounds, where agents have little room to differ", stuck),
+        *_warning("Constant actions, whose effect is unknown", [names[i] for i in constant]),
     ]
 
 
 def _observations(dataset: "Dataset") -> list[str]:
     names = dataset.spaces.obs_names or [f"observation {index}" for index in range(dataset.spaces.obs_size)]
     constant = [names[index] for index in _constant(dataset.obs)]
-    found = [f"Constant columns, whose changes no policy has learned to handle: {_listed(constant)}."] * bool(constant)
+    found = _warning("Constant columns, whose changes no policy has learned to handle", constant)
     scale = dataset.obs.std(0, correction=0).clamp_min(1e-30)
     parts = zip(dataset.obs.split(1 << 16), dataset.next_obs.split(1 << 16))
     changes = torch.cat([((after - before) / scale).norm(dim=1) for before, after in parts]) * ~dataset.terminated
@@ -64,5 +64,7 @@ def _constant(values: Tensor) -> list[int]:
     return (values.amin(0) == values.amax(0)).nonzero()[:, 0].tolist()
 
 
-def _listed(items: list[str]) -> str:
-    return ", ".join(items[:8]) + f" and {len(items) - 8} more" * (len(items) > 8)
+def _warning(fault: str, items: list[str]) -> list[str]:
+    """A sentence that lists `items`, if there are any."""
+    more = f" and {len(items) - 8} more" if len(items) > 8 else ""
+    return [f"{fault}: {', '.join(items[:8])}{more}."] if items else []

@@ -28,7 +28,7 @@ def make(body: str, contacts: bool = True, **kwargs: Any) -> gym.Env:
     if body == "Walker2d":
         kwargs["xml_file"] = "walker2d.xml"  # The older foot friction.
     if body == "Ant":
-        kwargs |= {"include_cfrc_ext_in_observation": contacts, "contact_cost_weight": 5e-4 * contacts}
+        kwargs |= {"include_cfrc_ext_in_observation": contacts, "contact_cost_weight": 5e-4 if contacts else 0.0}
     env: gym.Env = Capped(gym.make(f"{body}-v5", disable_env_checker=True, **kwargs).unwrapped, SPEED_CAPS[body])
     if body != "Ant":
         return env

@@ -52,4 +52,4 @@ def verdicts(results: dict[str, Any]) -> list[str]:
 
 
 def _agents(indices: list[int]) -> str:
-    return f"agent{'s' * (len(indices) > 1)} {', '.join(map(str, indices))}"
+    return f"{'agents' if len(indices) > 1 else 'agent'} {', '.join(map(str, indices))}"

@@ -87,7 +87,7 @@ class Columns:
     def find(self, source: str, available: Iterable[Any]) -> dict[str, list[Any]]:
         """The names that hold each field that the source has. Missing and ambiguous ones are refused."""
         names = [name for name in available if str(name).strip()]
-        holds = f"it holds {', '.join(map(repr, names[:60])) or 'nothing'}" + ", …" * (len(names) > 60)
+        holds = f"it holds {', '.join(map(repr, names[:60])) or 'nothing'}" + (", …" if len(names) > 60 else "")
         found: dict[str, list[Any]] = {}
         for key, patterns in self.named.items():
             for pattern in patterns or []:
@@ -95,7 +95,7 @@ class Columns:
                     raise InputError(f"{source} has no {pattern!r}, which columns names for {key}; {holds}.")
                 found.setdefault(key, []).extend(matches)
         free = [name for name in names if not any(name in taken for taken in found.values())]
-        settled = {*self.named, "next_obs", *["done"] * ("terminated" in self.named)}
+        settled = {*self.named, "next_obs", *(["done"] if "terminated" in self.named else [])}
         for key in [key for key in NAMES if key not in settled]:
             if matches := _usual(source, key, free):
                 found[key] = matches
@@ -106,8 +106,9 @@ class Columns:
 
         for key in ("obs", "action", "reward"):
             if key not in found:
+                numbered = f" or {key}_0, {key}_1, …" if key in VECTORS else ""
                 raise InputError(
-                    f"{source} has no {NAMES[key][0]!r}{f' or {key}_0, {key}_1, …' * (key in VECTORS)}; {holds}. "
+                    f"{source} has no {NAMES[key][0]!r}{numbered}; {holds}. "
                     f"Add it, or name it in the columns setting, as in {{{key}: NAME}}."
                 )
         if not (found.keys() & ENDS or "episode" in self.named):

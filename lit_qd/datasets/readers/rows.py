@@ -39,7 +39,9 @@ def log_of_rows(
     if len(columns.action_low) not in (0, 1, width):
         raise InputError(f"columns has {len(columns.action_low)} action bounds, but {name} has {width} actions.")
     low, high = (bound * (width if len(bound) == 1 else 1) for bound in (columns.action_low, columns.action_high))
-    obs_names, action_names = ([str(each).strip() for each in found[key]] * by_column for key in ("obs", "action"))
+    obs_names, action_names = (
+        [str(each).strip() for each in found[key]] if by_column else [] for key in ("obs", "action")
+    )
     size = log.obs[0].size if len(log.obs) else 0
     log.spaces = Spaces(size, low, high, obs_parts, obs_names=obs_names, action_names=action_names)
     return log
