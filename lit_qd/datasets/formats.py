@@ -22,13 +22,17 @@ _READERS: dict[str, Callable[[Path, str, Columns], Log]] = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), read_csv),
     ".parquet": read_parquet,
 }
-_DAMAGE = OSError, LookupError, ValueError, TypeError, EOFError, ImportError, zipfile.BadZipFile, zlib.error
+_DAMAGE = (
+    *(OSError, LookupError, ValueError, TypeError, EOFError, ImportError, zipfile.BadZipFile, zlib.error),
+    *(AssertionError, AttributeError, NotImplementedError),  # How Minari answers metadata of the wrong kind.
+)
 
 
 def read_path(path: Path, name: str, columns: Columns) -> Log:
     run = RunFolder(path)
     folders = [path / "data", path, run.dataset / "data"] if path.is_dir() else []
-    folders += [path.parent] * (path.name == "main_data.hdf5")
+    if path.name == "main_data.hdf5":
+        folders.append(path.parent)
     try:
         if folder := next((folder for folder in folders if (folder / "metadata.json").is_file()), None):
             return read_minari(folder, name)

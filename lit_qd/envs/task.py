@@ -1,5 +1,6 @@
 """An environment as plain data, which datasets and checkpoints can store."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -33,6 +34,16 @@ def _without_deprecation_notices() -> Iterator[None]:
         mujoco.set_mju_user_warning(handler)
 
 
+def _is_inert(value: Any) -> bool:
+    """Environments pass their arguments on, some to `gymnasium.make`, which imports what precedes a colon."""
+    if isinstance(value, dict):
+        return all(map(_is_inert, value.items()))
+    if isinstance(value, list | tuple):
+        return all(map(_is_inert, value))
+    is_time = re.fullmatch(r"[\d :.T+-]*", str(value)) is not None
+    return is_time or not {"/", "\\", ":"} & set(str(value))
+
+
 @dataclass(frozen=True)
 class Task:
     """A Gymnasium id, with arguments for `gymnasium.make` and a time limit that replaces the registered one."""
@@ -40,6 +51,10 @@ class Task:
     id: str
     kwargs: dict[str, Any] = field(default_factory=dict)
     time_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.id, str) and isinstance(self.kwargs, dict) and isinstance(self.time_limit, int | None)):
+            raise InputError(f"{self!r} is no environment. If it was read from a file, copy or record that again.")
 
     @property
     def name(self) -> str:
@@ -56,7 +71,7 @@ class Task:
         try:
             with _without_deprecation_notices():
                 env = gym.make(self.id, self.time_limit, disable_env_checker=True, **(self.kwargs | kwargs))
-        except (gym.error.Error, ImportError, OSError, TypeError, ValueError) as error:
+        except (gym.error.Error, ImportError, KeyError, OSError, TypeError, ValueError) as error:
             reason = " ".join(str(error).split())
             raise InputError(
                 f"Cannot make the environment {self.id!r}: {reason} Check the id. For one that a package, or a file in "
@@ -84,8 +99,8 @@ class Task:
         return spaces, limit
 
     def without_paths(self) -> "Task":
-        """This task, less any argument that points to a file outside the environment's own assets."""
-        safe = {key: value for key, value in self.kwargs.items() if not {"/", "\\"} & set(str(value))}
+        """This task, less any argument that could name a module, or a file outside the environment's own assets."""
+        safe = {key: value for key, value in self.kwargs.items() if _is_inert(value)}
         return replace(self, kwargs=safe)
 
     @classmethod

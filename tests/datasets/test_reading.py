@@ -1,6 +1,8 @@
 """Episode ends, alignment and bounds, in every format."""
 
+import io
 import json
+import subprocess
 from pathlib import Path
 
 import h5py
@@ -9,13 +11,24 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from PIL import EpsImagePlugin, Image
 
+import lit_qd
 from lit_qd import InputError, load_dataset
 from lit_qd.datasets.writing import Recording
 from lit_qd.envs.references import References
 from lit_qd.envs.task import Task
 from lit_qd.types import Episode
-from tests.helpers import NAMED_SLIDER, SLIDER, assert_identical, flat_arrays, slider_episodes, write_hdf5
+from tests.helpers import (
+    NAMED_SLIDER,
+    PIXEL_SWITCH,
+    SLIDER,
+    assert_identical,
+    flat_arrays,
+    slider_episodes,
+    switch_data,
+    write_hdf5,
+)
 
 
 def numbered(endings, obs_size=2, action_size=2):
@@ -199,3 +212,38 @@ def test_minari_metadata_cannot_run_code(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="does not state the spaces"):
         load_dataset(path)
     assert not Path("sprung").exists()
+
+
+def test_a_stored_environments_arguments_cannot_name_a_module(tmp_path, monkeypatch):
+    """The capped tasks hand their `body` to `gymnasium.make`."""
+    (tmp_path / "trap_body.py").write_text("open('sprung', 'w')")
+    monkeypatch.syspath_prepend(tmp_path)
+    path, task = write_minari("m", numbered([(3, True)])), "litqd/HopperVel-v0"
+    edit_metadata(path, lambda stored: stored["lit_qd"]["task"].update(id=task, kwargs={"body": "trap_body:Hopper"}))
+    assert "names a module" in load_dataset(path).notes[0]
+    with pytest.raises(InputError, match="belong together"):
+        load_dataset(path, task)
+    assert not Path("sprung").exists()
+    harmless = Task(task, {"shift": {"from": "08:00"}, "sizes": [1, 2]})
+    assert harmless.without_paths() == harmless
+
+
+@pytest.mark.parametrize("damage", [{"action_space": None}, {"lit_qd": 3}, {"lit_qd": {"task": {"id": 3}}}])
+def test_minari_metadata_of_the_wrong_kind_is_refused(damage):
+    path = write_minari("m", numbered([(3, True)]))
+    edit_metadata(path, lambda metadata: metadata.update(damage))
+    with pytest.raises(InputError, match="record"):
+        load_dataset(path)
+
+
+def test_a_stored_image_is_never_run_as_postscript(monkeypatch):
+    monkeypatch.setattr(EpsImagePlugin, "gs_binary", "gs", raising=False)
+    monkeypatch.setattr(subprocess, "check_call", lambda *_, **__: pytest.fail("Ghostscript was started"))
+    path = lit_qd.convert(switch_data(PIXEL_SWITCH, 2), "m")
+    edit_metadata(path, lambda metadata: metadata.update(jpeg_encoding=True))
+    Image.new("L", (84, 84)).save(program := io.BytesIO(), "EPS")
+    with h5py.File(path / "data/main_data.hdf5", "a") as file:
+        del file["episode_0/observations"]
+        file["episode_0/observations"] = np.tile(np.frombuffer(program.getvalue(), np.uint8), (21, 1))
+    with pytest.raises(InputError, match="Cannot read"):
+        load_dataset(path)

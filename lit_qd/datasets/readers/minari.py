@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from minari.dataset.minari_storage import MinariStorage
+from PIL import EpsImagePlugin
 
 from lit_qd.datasets.log import Log, log_of_episodes, require_memory
 from lit_qd.datasets.writing import FORMAT_VERSION
@@ -56,7 +58,8 @@ def read_minari(folder: Path, name: str) -> Log:
             physics = physics if isinstance(physics, np.ndarray) and physics.shape[:-1] == (len(obs),) else None
             yield Episode(obs.astype(np.float32, copy=False), episode["actions"], episode["rewards"], False, physics)
 
-    log = log_of_episodes(name, episodes())
+    with _without_postscript():
+        log = log_of_episodes(name, episodes())
     log.terminated, log.truncated = np.concatenate(flags, 1)
     log.spaces = replace(spaces, **{key: own["names"][key] for key in ("obs_names", "action_names") if "names" in own})
     if frames is not None and log.ended is not None:
@@ -67,6 +70,16 @@ def read_minari(folder: Path, name: str) -> Log:
         origin = own.get("reference_origin", "the Minari dataset's metadata")
         log.references = References(float(low), float(high), origin)
     return log
+
+
+@contextmanager
+def _without_postscript() -> Iterator[None]:
+    """Minari lets Pillow guess a stored image's format. PostScript is a program, which Ghostscript would run."""
+    before, EpsImagePlugin.gs_binary = getattr(EpsImagePlugin, "gs_binary", None), False
+    try:
+        yield
+    finally:
+        EpsImagePlugin.gs_binary = before
 
 
 def _task(metadata: dict[str, Any], notes: list[str]) -> Task | None:
@@ -92,7 +105,7 @@ def _task(metadata: dict[str, Any], notes: list[str]) -> Task | None:
     }
     limit = spec.get("max_episode_steps")
     return Task(
-        "gymnasium_robotics:" * robotics + spec["id"],
+        f"gymnasium_robotics:{spec['id']}" if robotics else spec["id"],
         kwargs,
         None if registered and limit == registered.max_episode_steps else limit,
     )
