@@ -6,6 +6,7 @@ import numpy as np
 
 from lit_qd.datasets.log import Log
 from lit_qd.envs import domains
+from lit_qd.envs.catalog import GIVEN
 from lit_qd.envs.references import D4RL_REFERENCES
 from lit_qd.envs.spaces import require_match
 from lit_qd.envs.task import Task
@@ -86,6 +87,8 @@ def _relabel(log: Log, stored: Task | None, task: Task) -> None:
     """Give the log the rewards of `task`, if both belong to dm_control. Other rewards are the user's to vouch for."""
     domain = log.domain or domains.domain_of(stored)
     if not domains.is_control(task):
+        if domain and task.id.startswith(GIVEN):
+            log.notes.append(f"Rewards are as logged. To relabel them, give env as an id, such as {domain.ids[0]}.")
         return
     if not (domain or domains.is_control(stored)) and log.physics is not None:
         domain = domains.domain_of(task)  # Data that has lost its task, such as converted ExORL files.

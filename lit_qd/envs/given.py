@@ -88,7 +88,7 @@ def _made_by(factory: Callable[..., gym.Env]) -> gym.Env:
 def _register(example: gym.Env, fingerprint: Any, factory: Callable[..., gym.Env]) -> str:
     takes_mode = "render_mode" in inspect.signature(factory).parameters
 
-    def make(render_mode: str | None = None) -> gym.Env:
+    def make(*, render_mode: str | None = None, **_: Any) -> gym.Env:
         env = factory(render_mode=render_mode) if render_mode and takes_mode else factory()
         if render_mode:
             env.unwrapped.render_mode = render_mode
@@ -119,14 +119,14 @@ def _copy(env: gym.Env) -> gym.Env:
 
 def _fingerprint(env: gym.Env) -> list[Any]:
     """Equal only for environments of the same classes and attributes, through all their wrappers."""
-    own = {name: _digest(value) for name, value in vars(env).items() if name not in _INCIDENTAL}
+    own = {name: _digest(value, env) for name, value in vars(env).items() if name not in _INCIDENTAL}
     return [type(env).__qualname__, own, *(_fingerprint(env.env) if isinstance(env, gym.Wrapper) else [])]
 
 
-def _digest(value: Any) -> str:
+def _digest(value: Any, owner: gym.Env) -> str:
     if isinstance(value, mujoco.MjData):  # A reset clears it, and it holds timings.
         return ""
     try:
         return joblib.hash(value)
-    except Exception:  # What cannot be pickled equals only itself.
-        return f"{os.getpid()}.{id(value)}"
+    except Exception:  # What cannot be pickled equals only itself, unless a copy of its owner makes it anew.
+        return "" if isinstance(owner, gym.utils.EzPickle) else f"{os.getpid()}.{id(value)}"

@@ -7,6 +7,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from lit_qd import load_dataset
+from lit_qd.datasets.writing import Recording
 from lit_qd.envs.given import environment_id
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
@@ -99,3 +101,11 @@ def test_the_current_folder_is_searched_only_for_a_name_that_the_user_gave(local
     assert Task(environment_id("myenv:Puck-v0")).inspect()[1] == 5
     with pytest.raises(InputError, match="be a file in"):
         environment_id("absent:Puck-v0")
+
+
+def test_an_object_relabels_no_rewards_and_the_data_says_so():
+    pytest.importorskip("dm_control")
+    walk = Task("dm_control/walker-walk-v0", time_limit=3)
+    Recording("a-v0", walk, None, "").write(Path("walk"), random_episodes(walk, 1))
+    notes = load_dataset("walk", Task("dm_control/walker-run-v0").make).notes
+    assert any("Rewards are as logged" in note for note in notes)
