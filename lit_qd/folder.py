@@ -5,11 +5,12 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from lit_qd.errors import InputError
 
 CELL_FILE = "cell.json"
+ENDED = ("finished", "stopped", "diverged")  # The statuses of a run that resuming would take no further.
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,15 @@ class RunFolder:
         """For a run of a study, the file with its cell's labels and settings."""
         return self.path.parent / CELL_FILE
 
+    def read_results(self) -> dict[str, Any]:
+        """Its `results.json`; empty if that is missing or cannot be parsed."""
+        return _read_mapping(self.results) if self.results.exists() else {}
+
     def status(self) -> str | None:
-        """As in `results.json`; None if the run has not written one."""
-        return json.loads(self.results.read_bytes()).get("status") if self.results.exists() else None
+        """As in `results.json`; None if the run has not written one, and `damaged` if that does not say."""
+        if not self.results.exists():
+            return None
+        return status if isinstance(status := self.read_results().get("status"), str) else "damaged"
 
     @classmethod
     def create(cls, root: Path, label: str) -> Self:
@@ -83,3 +90,26 @@ def find_checkpoint(run: str | Path) -> Path:
     inside = sorted(found.parents[1] for found in path.glob("*/checkpoints/last.ckpt"))
     remedy = f"Name one of the runs in it, such as {inside[-1]}." if inside else "Give a run folder or a .ckpt file."
     raise InputError(f"{run} {'has no checkpoints/last.ckpt' if path.exists() else 'does not exist'}. {remedy}")
+
+
+def read_cell(path: Path) -> dict[str, Any]:
+    """A study's `cell.json`."""
+    cell = _read_mapping(path)
+    kinds = {"grid": str, "labels": dict, "settings": dict, "inputs": dict, "overridden": str}
+    if not (
+        {"grid", "labels"} <= cell.keys()
+        and all(isinstance(cell[key], kind) for key, kind in kinds.items() if key in cell)
+        and all(isinstance(label, str) for label in cell["labels"].values())
+    ):
+        raise InputError(
+            f"{path} is cut short or damaged. Delete it and run the sweep with its first settings, which keeps the run."
+        )
+    return cell
+
+
+def _read_mapping(path: Path) -> dict[str, Any]:
+    try:
+        stored = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return {}
+    return stored if isinstance(stored, dict) else {}

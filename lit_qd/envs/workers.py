@@ -62,6 +62,7 @@ def _start(work: Callable[[Any], Any]) -> None:
     gc.freeze()  # The parent's garbage, such as CUDA tensors, is not ours to free.
     torch.set_num_threads(1)  # Its thread pool did not come along.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # A scheduler's SIGTERM reaches us too, while the run wants to finish this evaluation and save. But the pool also
     # sends it when another worker has died, and then waits for us.
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(GRACE_SECONDS))

@@ -2,14 +2,19 @@
 
 import itertools
 import re
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from lit_qd.errors import InputError
 from lit_qd.shipped import find_config, read_config
 
 _GRID_KEYS = {"include", "data_from", "only", "set", "axes", "rules"}
+# Each rule's `where`, with the labels that it was tried on. Grids may share a rule that only some of them need.
+_Conditions = dict[str, tuple[dict[str, Any], list[dict[str, str]]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +26,8 @@ class Cell:
         settings: Options of `lit-qd fit`, without their dashes.
         parent: The cell whose run folder is this one's data.
         missing: The file that it needs and does not have.
+        chosen: For each axis, the settings that its label stands for.
+        overridden: Those of them that the user replaced for every cell, as text.
     """
 
     grid: str
@@ -28,6 +35,8 @@ class Cell:
     settings: dict[str, Any]
     parent: "Cell | None" = None
     missing: str | None = None
+    chosen: dict[str, dict[str, Any]] = field(default_factory=dict)
+    overridden: str = ""
 
     @property
     def name(self) -> str:
@@ -45,9 +54,10 @@ def expand(study: str | Path, files: Path | None = None, overrides: dict[str, An
     if files and not files.is_dir():
         raise InputError(f"{files} is not a folder; name the one that holds the dataset files.")
     cells: list[Cell] = []
+    conditions: _Conditions = {}
     for name, grid in grids.items():
         try:
-            cells += _cells(str(name), _merged(grid, path), cells)
+            cells += _cells(str(name), _merged(grid, path), cells, conditions)
         except InputError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -56,9 +66,77 @@ def expand(study: str | Path, files: Path | None = None, overrides: dict[str, An
             ) from error
     if len(names := [cell.name for cell in cells]) > len(set(names)):
         raise InputError(f"Two cells of {path} are both named {max(names, key=names.count)}; change a label.")
+    for condition, labelled in conditions.values():
+        _require_matches(condition, labelled, path)
+    final: dict[Cell | None, Cell] = {}
     for cell in cells:
-        cell.settings.update(overrides or {})
-    return [_with_file(cell, files) for cell in cells]
+        final[cell] = replace(_with_file(_overridden(cell, overrides or {}), files), parent=final.get(cell.parent))
+    _require_distinct(cells, overrides or {})
+    return list(final.values())
+
+
+def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Each setting under one dotted name, however it was nested or spelled."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        name = f"{prefix}{key}".replace(".init_args", "").replace("model.class_path", "model")
+        flat |= flattened(value, f"{name}.") if isinstance(value, dict) and value else {name: value}
+    return flat
+
+
+def _values(settings: dict[str, Any]) -> dict[str, Any]:
+    """`flattened`, with text read as `lit-qd fit` reads it."""
+
+    def parsed(value: Any) -> Any:
+        with suppress(yaml.YAMLError):
+            return yaml.safe_load(value) if isinstance(value, str) else value
+        return value
+
+    return flattened({key: parsed(value) for key, value in settings.items()})
+
+
+def _overridden(cell: Cell, overrides: dict[str, Any]) -> Cell:
+    """The cell with `overrides`. A label that spells out a value must stay true; beside any other, they are shown."""
+    settings, replaced = cell.settings | overrides, {}
+    final, given = _values(settings), _values(overrides)
+    for axis, chosen in cell.chosen.items():
+        for key, value in _values(chosen).items():
+            if final.get(key, value) == value:
+                continue
+            spelled_out = chosen.keys() == {axis} and cell.labels[axis].startswith(f"{axis.rpartition('.')[2]}=")
+            if spelled_out or (axis, key) == ("seed", "seed_everything"):
+                cause = "--set" if key in given else "another of the study's settings"
+                raise InputError(
+                    f"The cell {cell.name} would run with {key}={final[key]}, as {cause} replaces the value of its "
+                    f"axis {axis}. Leave that out, or change the axis."
+                )
+            if key in given:
+                replaced[key] = final[key]
+    return replace(cell, settings=settings, overridden=" ".join(f"{key}={x}" for key, x in replaced.items()))
+
+
+def _require_distinct(cells: list[Cell], overrides: dict[str, Any]) -> None:
+    """Refuse overrides that take away all that tells two cells apart."""
+    seen: dict[tuple[str, Cell | None, str], Cell] = {}
+    for cell in cells if overrides else []:
+        other = seen.setdefault((cell.grid, cell.parent, str(sorted(_values(cell.settings | overrides).items()))), cell)
+        if other.settings != cell.settings:
+            raise InputError(
+                f"With --set, the cells {other.name} and {cell.name} would run alike, as it replaces what their axis "
+                "varies. Leave that out, or change the axis."
+            )
+
+
+def _require_matches(condition: dict[str, Any], labelled: list[dict[str, str]], path: Path) -> None:
+    """Refuse a `where` that no cell meets."""
+    if not any(_matches(labels, condition) for labels in labelled):
+        axes = dict.fromkeys(axis for labels in labelled for axis in labels)
+        known = "; ".join(
+            f"{axis}: {', '.join(dict.fromkeys(x[axis] for x in labelled if axis in x))}" for axis in axes
+        )
+        raise InputError(
+            f"The rule for {condition} in {path} matches no cell. Mend or remove it; the labels are {known}."
+        )
 
 
 def _merged(grid: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -71,7 +149,7 @@ def _merged(grid: dict[str, Any], path: Path) -> dict[str, Any]:
     return grid | merged | {"rules": [rule for part in parts for rule in part.get("rules", [])]}
 
 
-def _cells(name: str, grid: dict[str, Any], earlier: list[Cell]) -> list[Cell]:
+def _cells(name: str, grid: dict[str, Any], earlier: list[Cell], conditions: _Conditions) -> list[Cell]:
     parents: list[Cell | None] = [None]
     if source := grid.get("data_from"):
         parents = [cell for cell in earlier if cell.grid == source]
@@ -81,13 +159,19 @@ def _cells(name: str, grid: dict[str, Any], earlier: list[Cell]) -> list[Cell]:
     cells = []
     for parent, *choices in itertools.product(parents, *(choices.items() for choices in axes.values())):
         labels = (parent.labels if parent else {}) | {axis: label for axis, (label, _) in zip(axes, choices)}
-        settings = ({"seed_everything": int(labels["seed"])} if "seed" in labels else {}) | grid["set"]
-        for _, chosen in choices:
-            settings |= chosen
+        seed = {"seed_everything": int(labels["seed"])} if "seed" in labels else {}
+        chosen = {axis: own for axis, (_, own) in zip(axes, choices)}
+        settings = seed | grid["set"]
+        for own in chosen.values():
+            settings |= own
+        if "seed" in axes:
+            chosen["seed"] = seed | chosen["seed"]
         for rule in grid["rules"]:
+            conditions.setdefault(str(rule), (rule["where"], []))[1].append(labels)
             settings |= rule["set"] if _matches(labels, rule["where"]) else {}
         if _matches(labels, grid.get("only", {})):
-            cells.append(Cell(name, dict(sorted(labels.items(), key=lambda item: item[0] == "seed")), settings, parent))
+            ordered = dict(sorted(labels.items(), key=lambda item: item[0] == "seed"))
+            cells.append(Cell(name, ordered, settings, parent, chosen=chosen))
     if not cells:
         raise InputError(f"The grid {name} has no cells; check its `only` against its labels.")
     return cells
