@@ -23,6 +23,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Name `path` in a failure, where the system's error names a hidden file or none."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(
+            f"Cannot write {path} ({error.strerror or error}). Free some space, or choose another place."
+        ) from error
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")

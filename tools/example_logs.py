@@ -33,9 +33,11 @@ def batch(number: int, generator: np.random.Generator) -> list[list[object]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="a new CSV file")
+    if (output := parser.parse_args().output).exists():
+        parser.error(f"{output} exists already; choose another name, or delete it first")
     generator = np.random.default_rng(0)
     rows = [row for number in range(BATCHES) for row in batch(number, generator)]
-    with parser.parse_args().output.open("x", encoding="utf-8-sig", newline="") as file:
+    with output.open("x", encoding="utf-8-sig", newline="") as file:
         cells = ([str(cell).replace(".", ",") for cell in row] for row in rows)
         csv.writer(file, delimiter=";").writerows([["Tank 3"], HEADER, *cells])
 

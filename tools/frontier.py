@@ -10,6 +10,10 @@ from lightning.pytorch.callbacks import LambdaCallback
 from matplotlib.figure import Figure
 
 import lit_qd
+from lit_qd.outputs import Outputs
+from lit_qd.runs.report.pictures import earlier_png, png
+
+INCHES, DPI = (9, 4), 110
 
 
 def fit(learner: Any, args: argparse.Namespace, start: Path | None = None, **settings: Any) -> Any:
@@ -29,8 +33,8 @@ def shares(results: dict[str, Any]) -> tuple[float, float]:
     return results["mean_return"] / logged, results["worst_return"] / logged
 
 
-def plot(series: dict[str, dict[str, dict[str, Any]]], path: Path) -> None:
-    figure = Figure((9, 4), layout="constrained")
+def plot(series: dict[str, dict[str, dict[str, Any]]]) -> bytes:
+    figure = Figure(INCHES, layout="constrained")
     panel = figure.subplots()
     for index, (name, runs) in enumerate(series.items()):
         spacing, colour = [results["spacing"] for results in runs.values()], f"C{index}"
@@ -43,7 +47,7 @@ def plot(series: dict[str, dict[str, dict[str, Any]]], path: Path) -> None:
     panel.set(xlabel="spacing", ylabel="return, as a share of the data's")
     panel.margins(0.05, 0.12)
     panel.legend(frameon=False)
-    figure.savefig(path, dpi=110)
+    return png(figure, DPI)
 
 
 def main() -> None:
@@ -54,6 +58,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--root", type=Path, default=Path("runs/frontier"), help="where the runs and the plot go")
     args = parser.parse_args()
+    picture = args.root / "frontier.png"
+    try:
+        outputs = Outputs({picture: earlier_png(INCHES, DPI)}, "choose another --root")
+    except lit_qd.InputError as error:
+        parser.error(str(error))
 
     # The clone and the model do not depend on λ, so they are trained once. Each λ continues a copy of that run.
     shared = fit(lit_qd.AnchoredUB(), args, callbacks=LambdaCallback(on_train_batch_end=stop_before_agents)).run_dir
@@ -67,7 +76,7 @@ def main() -> None:
             f"offset {offset:g}": fit(lit_qd.OffsetClones(offset=offset), args).results for offset in args.offsets
         },
     }
-    plot(series, args.root / "frontier.png")
+    outputs.write({picture: plot(series)})
     print("| Learner | Setting | Mean return | Worst agent | Identifiability | Spacing |\n|---|---|---|---|---|---|")
     for name, runs in series.items():
         for label, results in runs.items():
@@ -75,7 +84,7 @@ def main() -> None:
                 f"{value:.2f}" for value in (*shares(results), results["identifiability"], results["spacing"])
             )
             print(f"| {name} | {label} | {cells} |")
-    print(f"\n{args.root / 'frontier.png'}")
+    print(f"\n{picture}")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,8 @@ _OUTPUT = "-o --output"
 _SHARED: dict[str, dict[str, Any]] = {
     "run": {"metavar": "RUN", "help": "a run folder or a checkpoint"},
     "sources": {"nargs": "+", "metavar": "SOURCE", "help": "dataset ids or paths, read as one"},
-    "--env": {"help": "a Gymnasium id, to replace the one that the data names"},
+    "--env": {"help": "a Gymnasium id or module:Name-v0, to replace the one that the data names"},
+    "--accelerator": {"choices": ("auto", "cpu", "cuda", "gpu"), "help": "where to compute estimates (default: auto)"},
     "--data": {"nargs": "+", "metavar": "SOURCE", "help": "the logs, if they have moved or you have others"},
     "--columns": {"type": _mapping, "help": "which columns hold what, as {obs: [a, b], action: c} or a YAML file"},
     _OUTPUT: {"required": True, "help": "a Minari id such as mine/walker-v0, or a path"},
@@ -82,7 +83,8 @@ def build_parser() -> argparse.ArgumentParser:
     commands.add_parser("fit", help="train a learner; for example, fit --config configs/walker_me.yaml")
 
     about = "measure returns and diversity; with no simulator, estimate them"
-    evaluate = _command(commands, "evaluate", about, _library("evaluate"), tables.evaluation, "run", "--env", "--data")
+    measuring = "--env", "--data", "--accelerator"
+    evaluate = _command(commands, "evaluate", about, _library("evaluate"), tables.evaluation, "run", *measuring)
     evaluate.add_argument("--episodes", type=int, help="for each agent (default: 10)")
     evaluate.add_argument("--seed", type=int, help="the first reset seed (default: 0)")
     evaluate.add_argument("--bandwidth", type=float, help="of the diversity kernel (default: 1)")
@@ -103,7 +105,7 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("--format", choices=("onnx", "torch"), help="ONNX, or a torch.export program (default: onnx)")
 
     about = "write one self-contained HTML page; several runs make a comparison"
-    report = _command(commands, "report", about, _report, tables.paths, "--env", "--data")
+    report = _command(commands, "report", about, _report, tables.paths, *measuring)
     report.add_argument("run", nargs="+", metavar="RUN", help="run folders, checkpoints, or folders of runs")
     report.add_argument("-o", "--output", help="the page (default: report.html in the folder that holds the runs)")
     report.add_argument("--episodes", type=int, help="for each agent of a single run (default: 10)")

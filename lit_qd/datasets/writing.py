@@ -1,5 +1,7 @@
 """Writing episodes as Minari datasets."""
 
+import io
+import os
 import tempfile
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -16,13 +18,14 @@ from lit_qd.envs.references import References
 from lit_qd.envs.spaces import gymnasium_spaces, is_image, unflatten
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
+from lit_qd.files import writing_to
 from lit_qd.types import Episode, Spaces
 
 FORMAT_VERSION = 1  # Of the `lit_qd` entry in a dataset's metadata.
 
 
 def require_new(path: Path) -> None:
-    if path.exists():
+    if os.path.lexists(path):
         raise InputError(f"{path} exists already; choose another name, or delete it first.")
 
 
@@ -71,13 +74,21 @@ class Recording:
                 infos=None if episode.physics is None else {"physics": episode.physics},
             )
 
+        # Minari can rebuild neither an environment made by a function nor our reduction of images.
+        named = spec if spec and isinstance(spec.entry_point, str) and not is_image(observation_space) else None
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
             partial = Path(scratch, "dataset").absolute()
-            partial.mkdir()
-            # Minari can rebuild neither an environment made by a function nor our reduction of images.
-            named = spec if spec and isinstance(spec.entry_point, str) and not is_image(observation_space) else None
-            storage = MinariStorage.new(partial / "data", observation_space, action_space, named, jpeg_encoding=False)
-            storage.update_metadata(metadata)
+            with writing_to(path):
+                partial.mkdir()
+                storage = MinariStorage.new(
+                    partial / "data", observation_space, action_space, named, jpeg_encoding=False
+                )
+                storage.update_metadata(metadata)
+            # HDF5 crashes the process once one of its writes has failed, so it is given memory to write to.
+            file, storage._file_path = storage._file_path, io.BytesIO()
             storage.update_episodes(map(buffer, episodes))
-            partial.rename(path)
+            with writing_to(path):
+                file.write_bytes(storage._file_path.getbuffer())
+                storage.update_metadata({"dataset_size": storage.get_size()})
+                partial.rename(path)

@@ -13,6 +13,8 @@ from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from lit_qd.datasets.writing import Recording
+from lit_qd.envs.catalog import GIVEN
+from lit_qd.envs.given import environment_id
 from lit_qd.envs.task import Task
 from lit_qd.envs.workers import can_fork, core_count
 from lit_qd.networks.population import Population
@@ -36,7 +38,8 @@ def _play(population: Population, recording: Recording, steps: int, seed: int, s
     agents, task = population.num_agents, recording.task
     assert task is not None
     seeds = itertools.count(FIRST_SEED * (1 + seed))
-    play = rollouts if can_fork(task) or steps < SPAWNED_STEPS else _spawned_rollouts
+    # An object that the user gave may not survive pickling.
+    play = rollouts if can_fork(task) or steps < SPAWNED_STEPS or task.id.startswith(GIVEN) else _spawned_rollouts
     length = float(task.inspect()[1])  # Of an episode: the time limit, until some have been played.
     per_job = PIXEL_EPISODES_PER_JOB if population.spaces.pixels else EPISODES_PER_JOB
     taken = played = 0
@@ -58,7 +61,7 @@ def _spawned_rollouts(
     population: Population, task: Task, groups: Sequence[Sequence[int]], sample: bool
 ) -> Iterator[list[list[Episode]]]:
     """`rollouts` in new interpreters, for environments that cannot be forked."""
-    spec = gym.registry.get(task.name)
+    spec = gym.registry.get(task.id)  # None for module:Name-v0, which each worker imports for itself.
     if spec and isinstance(spec.entry_point, str):
         spec = replace(spec, entry_point=load_env_creator(spec.entry_point))  # type: ignore[arg-type]
     parallel = Parallel(core_count(), return_as="generator", idle_worker_timeout=10)
@@ -68,6 +71,7 @@ def _spawned_rollouts(
 def _job(
     population: Population, task: Task, spec: EnvSpec | None, seeds: Sequence[int], sample: bool
 ) -> list[list[Episode]]:
-    if spec and task.id == task.name:  # A worker does not know the environments that the user's script registered.
+    environment_id(task.id)  # Any module in it is the user's choice: `playable` refuses a stored one.
+    if spec:  # A worker does not know the environments that the user's script registered.
         gym.registry.setdefault(spec.id, spec)
     return rollout(population, task, seeds, sample)

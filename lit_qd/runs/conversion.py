@@ -7,6 +7,7 @@ from typing import Any
 from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.writing import Recording
 from lit_qd.envs.domains import DOMAINS, domain_of
+from lit_qd.envs.given import Environment, environment_id
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
 from lit_qd.sources import Source, destination, load_dataset
@@ -15,7 +16,7 @@ from lit_qd.sources import Source, destination, load_dataset
 def convert(
     sources: Source | Sequence[Source] | Dataset,
     output: str | Path,
-    env: str | None = None,
+    env: Environment | None = None,
     columns: Mapping[str, Any] | str | Path | None = None,
 ) -> Path:
     """Write what `load_dataset` reads as one Minari dataset, and return its folder.
@@ -26,6 +27,8 @@ def convert(
         env: As for `load_dataset`.
         columns: As for `load_dataset`.
     """
+    if isinstance(sources, Dataset) and (env or columns):
+        raise InputError("This dataset is read already; give env and columns to load_dataset instead.")
     name, path = destination(output)
     dataset = sources if isinstance(sources, Dataset) else load_dataset(sources, env, columns=columns)
     description = f"Converted from {' + '.join(Path(source['id']).name for source in dataset.sources)}."
@@ -33,8 +36,9 @@ def convert(
     return path
 
 
-def relabel(sources: Source | Sequence[Source], output: str | Path, env: str) -> Path:
+def relabel(sources: Source | Sequence[Source], output: str | Path, env: Environment) -> Path:
     """Write a Walker or Quadruped dataset again with the rewards of `env`, another task of its domain."""
+    env = environment_id(env) or ""
     if not domain_of(Task(env)):
         known = ", ".join(name for domain in DOMAINS for name in domain.ids)
         raise InputError(f"Data cannot be relabelled for {env}. Choose from {known}.")

@@ -9,9 +9,12 @@ import numpy as np
 from lit_qd.envs.spaces import require_match
 from lit_qd.errors import InputError
 from lit_qd.evaluation.coverage import SAMPLE_SIZE, Yardstick
-from lit_qd.files import replacing
+from lit_qd.outputs import Outputs
 from lit_qd.runs.report import maps
+from lit_qd.runs.report.pictures import earlier_png, png
 from lit_qd.sources import load_dataset
+
+DPI = 130
 
 
 def coverage(
@@ -48,8 +51,9 @@ def coverage(
     pictures = {}
     if output:
         curves = {name: [maps.growth(own["curve"])] for name, own in measures.items()}
-        for name, figure in maps.coverage(curves, states, yardstick.plane).items():
-            pictures[name] = str(path := Path(output).expanduser() / f"{name}.png")
-            with replacing(path) as partial:
-                figure.savefig(partial, dpi=130)
+        figures = maps.coverage(curves, states, yardstick.plane)
+        drawn = {Path(output).expanduser() / f"{name}.png": figure for name, figure in figures.items()}
+        outputs = Outputs({path: earlier_png(tuple(x.get_size_inches()), DPI) for path, x in drawn.items()})
+        outputs.write({path: png(figure, DPI) for path, figure in drawn.items()})
+        pictures = {path.stem: str(path) for path in drawn}
     return {"datasets": measures, "pictures": pictures}

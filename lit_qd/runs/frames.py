@@ -13,7 +13,7 @@ from lit_qd.envs.task import Task
 from lit_qd.networks.population import Population
 from lit_qd.rollouts.playing import rollout
 
-MAX_FPS = 25
+MAX_FPS, MOST_PIXELS = 25, 2048
 AGENTS_PER_ROW = 5
 
 
@@ -51,9 +51,26 @@ def film(population: Population, task: Task, steps: int, size: int, seed: int) -
             for step, action in enumerate(taken, 1):
                 terminated = env.step(action)[2]
                 if terminated or step % stride == 0:
-                    own.append(_labelled(draw(), size, f"agent {agent}" + f": ended at {step}" * bool(terminated)))
+                    ending = f": ended at {step}" if terminated else ""
+                    own.append(_labelled(draw(), size, f"agent {agent}{ending}"))
             frames.append((own + own[-1:] * moments)[:moments])
     return Footage(frames, rate / stride)
+
+
+def is_footage(picture: Image.Image) -> bool:
+    """Whether a strip or a frame has the first agent's label in its corner, allowing for compression.
+
+    Release 0.3.0 did not sign them, and this is how they are known.
+    """
+    for height in range(10, MOST_PIXELS // 16 + 1):
+        label = _label("agent 0", height)
+        grey, opacity = np.moveaxis(np.array(label.convert("LA"), float), -1, 0)
+        corner = np.array(picture.crop((0, 0, *label.size)).convert("L"), float)
+        drawn = opacity == 255
+        drawn[picture.height :], drawn[:, picture.width :] = False, False
+        if drawn.sum() > 20 and corner[drawn].std() > 0 and np.corrcoef(corner[drawn], grey[drawn])[0, 1] > 0.9:
+            return True
+    return False
 
 
 def _labelled(pixels: object, size: int, text: str) -> Image.Image:

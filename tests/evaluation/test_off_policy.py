@@ -82,3 +82,12 @@ def test_evaluate_estimates_where_there_is_no_environment_and_needs_the_logs(tmp
     moved = path.rename("moved.h5")
     assert "--data" in refusal("evaluate", run)
     assert cli("evaluate", run, "--updates=20", "--data", moved) == printed
+
+
+def test_estimates_stay_on_the_cpu_when_told_to(run, cli, refusal, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "no CUDA device" in refusal("report", run, "-o", "page.html", "--accelerator=gpu")
+    options = "evaluate", run, "--off-policy", "--updates=5", "--episodes=1", "--json"
+    expected = json.loads(cli(*options))["estimates"]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert json.loads(cli(*options, "--accelerator=cpu"))["estimates"] == expected

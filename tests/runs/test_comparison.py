@@ -1,3 +1,4 @@
+import base64
 import csv
 import json
 import re
@@ -77,3 +78,85 @@ def test_the_coverage_tool_draws_phate_panels(explorers):
     printed = subprocess.check_output(command, text=True)
     assert printed.startswith("RND: entropy") and "cells" in printed
     assert {path.name for path in Path("coverage").iterdir()} == {"embedding.png", "entropy.png", "occupancy.png"}
+
+
+def copy_of(run, folder, labels=None, **changes):
+    """The run in `folder`, with other results; and with `labels`, as a cell of a study."""
+    folder = Path(shutil.copytree(run, folder))
+    (folder / "results.json").write_text(json.dumps(json.loads((run / "results.json").read_text()) | changes))
+    if labels:
+        folder.with_name("cell.json").write_text(json.dumps({"grid": "g", "labels": labels}))
+    return folder
+
+
+def data_of(run, **source):
+    data = json.loads((run / "results.json").read_text())["data"]
+    return data | {"sources": [data["sources"][0] | source]}
+
+
+def table(page, *columns):
+    rows = csv.DictReader(page.with_suffix(".csv").read_text().splitlines())
+    return [tuple(row[column] for column in columns) for row in rows]
+
+
+def test_the_datas_name_stays_text(run):
+    name = "=cost $5 (50%) vs $10.csv"
+    copy_of(run, "runs/a", data=data_of(run, id=f"/logs/{name}"))
+    page = lit_qd.report("runs")
+    plot = base64.b64decode(re.search(r'base64,([^"]+)', page.read_text())[1]).decode()
+    assert name in page.read_text() and name in plot and r"\$5 (50%) vs \$10" in page.with_suffix(".md").read_text()
+    assert table(page, "data") == [(f"'{name} on Slider-v0",)]
+
+
+def test_a_copy_is_no_seed_and_a_continued_run_has_its_own_row(run):
+    copy_of(run, "runs/a")
+    copy_of(run, "runs/a copy")
+    copy_of(run, "runs/b", seed=1)
+    for seed, offset in enumerate((1, 1, 2), 2):
+        copy_of(run, f"runs/c{seed}", seed=seed, continued_from=[{"seed": seed, "model": {"offset": offset}}])
+    page = lit_qd.report("runs")
+    assert table(page, "method", "runs") == [("UB", "2"), ("UB continued (1)", "2"), ("UB continued (2)", "1")]
+    assert re.search("Left out, as they repeat.*a copy", page.read_text())
+
+
+def test_a_studys_cells_are_pooled_only_if_they_were_trained_alike(run):
+    def cell(seed, grid="g", **changes):
+        return copy_of(run, f"study/{grid}/{seed}/run", {"method": grid, "seed": str(seed)}, seed=seed, **changes)
+
+    cell(0)
+    cell(1, status="stopped", updates=7)
+    cell(2, data=data_of(run, sha256="edited"))
+    config = cell(3) / "config.yaml"
+    config.write_text(config.read_text().replace("gamma: 0.99", "gamma: 0.5"))
+    for seed in range(2):  # Each learns from its own seed's run.
+        cell(seed, "h", data=data_of(run, id=f"/moved/study/g/{seed}/run", sha256=str(seed)))
+    page = lit_qd.report("study")
+    assert table(page, "trained with", "runs") == [
+        ("data (1) gamma=0.99", "2"),
+        ("data (2) gamma=0.99", "1"),
+        ("data (1) gamma=0.5", "1"),
+        ("", "2"),
+    ]
+    assert "2 (1 stopped)" in page.read_text() and "Kept apart" in page.read_text()
+
+
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        *((file, lambda text: text[: len(text) // 2]) for file in ("run/results.json", "cell.json")),
+        *((file, lambda _: "[]") for file in ("run/results.json", "cell.json", "run/config.yaml")),
+        ("run/results.json", lambda text: text.replace('"sources"', '"sourcez"')),
+        ("run/results.json", lambda text: json.dumps(json.loads(text) | {"spacing": "wide"})),
+        ("run/results.json", lambda text: json.dumps(json.loads(text) | {"mean_states": [1]})),
+    ],
+)
+def test_a_run_with_a_damaged_file_is_named_and_left_out(run, file, damage, monkeypatch):
+    monkeypatch.setattr("lit_qd.runs.report.html._svg", lambda figure: "")
+    for seed in range(2):
+        copy_of(run, f"study/g/{seed}/run", {"seed": str(seed)}, seed=seed)
+    path = Path("study/g/1", file)
+    path.write_text(damage(path.read_text()))
+    page = lit_qd.report("study")
+    assert table(page, "runs") == [("1",)] and re.search("Left out: .*study/g/1.*damaged", page.read_text())
+    with pytest.raises(lit_qd.InputError, match=f"{path.name}.*damaged"):
+        lit_qd.report("study/g/1")

@@ -51,3 +51,8 @@ def test_gaits_are_drawn_in_the_dimensions_that_differ():
     agents = [np.column_stack([100 * wave, size * wave, wave + size / 10]) for size in (1, 3)]
     played = [[Episode(obs, obs, wave, False)] for obs in agents]
     assert separating_dimensions(played, np.array([100.0, 1, 1])) == [1, 2, 0]
+
+
+def test_a_cut_results_file_is_mentioned(run):
+    Path(shutil.copytree(run, "copy"), "results.json").write_text('{"status": "fini')
+    assert "results.json is cut short" in lit_qd.report("copy", episodes=0).read_text()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import imageio_ffmpeg
 import minari
 import numpy as np
@@ -17,7 +18,7 @@ from PIL import Image
 import lit_qd
 from lit_qd.envs import graphics
 from lit_qd.rollouts import builtin, recording
-from tests.helpers import ROOT, SLIDER, assert_identical, tiny, tiny_data, train
+from tests.helpers import ROOT, SLIDER, Slider, assert_identical, tiny, tiny_data, train
 
 
 def test_a_new_process_acts_identically_with_the_dataset_deleted(slider_file, tmp_path):
@@ -123,3 +124,34 @@ def test_mujoco_renders_headless_through_the_tool():
 def test_without_gl_rendering_says_what_to_install(monkeypatch, refusal):
     monkeypatch.setenv("MUJOCO_GL", "disable")
     assert "apt-get install libegl1" in refusal("render", builtin.POLICIES["litqd/hopper/expert-v0"], "-o", "a.gif")
+
+
+def test_a_population_is_evaluated_filmed_and_exported_like_its_run(run, slider_file):
+    population, expected = lit_qd.load_population(run), lit_qd.evaluate(run, 2)
+    results = lit_qd.evaluate(population, 2, env=SLIDER, data=slider_file)
+    assert results == expected | {"updates": None, "data": results["data"]}
+    assert lit_qd.evaluate(population, 2, env=SLIDER)["returns"] == expected["returns"]
+    assert len(lit_qd.evaluate(population, data=slider_file, updates=5)["estimates"]) == 3
+    films = [lit_qd.render(x, f"{i}.gif", size=32, env=SLIDER)["video"] for i, x in enumerate((run, population))]
+    assert Path(films[0]).read_bytes() == Path(films[1]).read_bytes()
+    assert population.digest() in Path(lit_qd.export(population, "out", "torch")["description"]).read_text()
+    for call, remedy in ((lit_qd.evaluate, "--env"), (lit_qd.export, "give an output"), (lit_qd.report, "run folder")):
+        with pytest.raises(lit_qd.InputError, match=remedy):
+            call(population)
+
+
+def test_an_environment_may_be_an_object_wherever_one_is_taken(run, slider_file):
+    def env():
+        return gym.wrappers.TimeLimit(Slider(), 20)
+
+    assert lit_qd.evaluate(run, 2, env=env())["returns"] == lit_qd.evaluate(run, 2)["returns"]
+    assert 'id="animation"' in lit_qd.report(run_copy := shutil.copytree(run, "copy"), episodes=1, env=env).read_text()
+    assert Path(lit_qd.render(run_copy, "a.gif", steps=3, size=32, env=Slider)["video"]).exists()
+    assert len(lit_qd.load_dataset(lit_qd.record("random", "recorded", 30, env=env))) == 40
+    dataset, learner = lit_qd.load_dataset(lit_qd.convert(slider_file, "converted", env)), tiny("UB")
+    trained = train(learner, tiny_data(learner, dataset, env=None), "runs", 2)
+    del gym.registry[dataset.task.id]  # As in a later process.
+    with pytest.raises(lit_qd.InputError, match="has to be given again"):
+        lit_qd.evaluate(trained.run_dir)
+    assert "has to be given again" in lit_qd.load_dataset("converted").notes[0]
+    assert lit_qd.evaluate(trained.run_dir, 2, env=env)["returns"] == trained.results["returns"]

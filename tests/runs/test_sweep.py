@@ -1,8 +1,13 @@
 import csv
 import json
+import shutil
 import signal
+import subprocess
+import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -10,8 +15,10 @@ import yaml
 import lit_qd
 from lit_qd.cli.configs import prepare
 from lit_qd.cli.fit import parse
+from lit_qd.cli.main import main
 from lit_qd.errors import InputError
 from lit_qd.runs.studies.grid import expand
+from lit_qd.runs.studies.processes import Processes
 from lit_qd.runs.studies.sweep import arguments
 from lit_qd.shipped import SHIPPED
 from tests.helpers import start
@@ -126,7 +133,136 @@ def test_an_interrupted_sweep_saves_its_cell_and_the_next_resumes_it():
         ({"data_from": "nowhere"}, "must be a grid above"),
         ({"axes": {"method": {"a b": {}, "a/b": {}}}}, "both named a/a-b"),
         ({"axes": {"seed": [0]}, "only": {"seed": 1}}, "no cells"),
+        (
+            {"axes": {"model.tau": [1]}, "rules": [{"where": {"model.tau": 1}, "set": {}}]},
+            "labels are model.tau: tau=1",
+        ),
+        ({"axes": {"model.tau": [1]}, "rules": [{"where": {}, "set": {"model.tau": 2}}]}, "would run with model.tau=2"),
+        ({"axes": {"seed": [0, 1]}, "set": {"seed_everything": 0}}, "would run with seed_everything=0"),
     ],
 )
 def test_a_faulty_study_is_refused(grid, message, refusal):
     assert message in refusal("sweep", study(a=grid))
+
+
+@pytest.mark.parametrize(
+    ("axes", "setting", "message"),
+    [
+        ({"model.offset": [0.1, 2.0]}, "model.offset=0.5", "would run with model.offset=0.5"),
+        ({"model.offset": [0.1, 2.0]}, "model.init_args.offset=0.5", "would run with model.offset=0.5"),
+        ({"seed": [0, 1]}, "seed_everything=1", "would run with seed_everything=1"),
+        ({"gap": {"near": {"model.offset": 0.1}, "usual": {}}}, "model.offset=0.5", "would run alike"),
+    ],
+)
+def test_a_setting_for_every_cell_cannot_make_a_label_false(axes, setting, message, refusal):
+    assert message in refusal("sweep", study(a={"axes": axes}), "--set", setting)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_shipped_study_can_be_shortened(name):
+    assert {x.settings["trainer.max_steps"] for x in expand(name, None, {"trainer.max_steps": "9"})} == {"9"}
+
+
+@pytest.fixture
+def launched(monkeypatch, slider_file):
+    """Cells run in this process. The list has the command of each."""
+    commands = []
+    monkeypatch.setattr(Processes, "fails", lambda _, command, *__: commands.append(command) or main(command[3:]))
+    monkeypatch.setattr("lit_qd.runs.report.html._svg", lambda figure: "")
+    shutil.copy(slider_file, "logs.h5")
+    Path("base.yaml").write_text("model: {class_path: OffsetClones, init_args: {offset: 0.1}}")
+    return commands
+
+
+def clones(seeds, **axes):
+    settings = TINY | {"config": "base.yaml", "data.sources": ["logs.h5"], "trainer.compile": False}
+    return study(a={"set": settings, "axes": axes | {"seed": seeds}})
+
+
+def test_a_study_goes_on_only_with_the_config_and_data_that_it_began_with(launched):
+    lit_qd.sweep(clones([0]), jobs=1)
+    config, logs = Path("base.yaml"), Path("logs.h5")
+    for path, edited, message in (
+        (config, config.read_bytes().replace(b"0.1", b"2"), r"model.offset=0.1, not 2. Undo the change to base.yaml"),
+        (logs, logs.read_bytes() + b"\0", "logs.h5 has changed"),
+    ):
+        original = path.read_bytes()
+        path.write_bytes(edited)
+        with pytest.raises(InputError, match=message):
+            lit_qd.sweep(clones([0, 1]), jobs=1)
+        path.write_bytes(original)
+    config.write_text(config.read_text() + "  # A remark changes nothing.")
+    lit_qd.sweep(clones([0, 1]), jobs=1)
+    assert len(launched) == 2 and "| 2 |" in Path("runs/mine/report.md").read_text()
+
+
+def test_a_study_stored_without_its_inputs_goes_on_and_is_pooled_by_what_ran(launched):
+    lit_qd.sweep(clones([0]), jobs=1)
+    record = Path("runs/mine/a/seed0/cell.json")
+    record.write_text(json.dumps({key: json.loads(record.read_text())[key] for key in ("grid", "labels", "settings")}))
+    Path("base.yaml").write_text("model: {class_path: OffsetClones, init_args: {offset: 2.0}}")
+    lit_qd.sweep(clones([0, 1]), jobs=1)
+    rows = csv.DictReader(Path("runs/mine/report.csv").read_text().splitlines())
+    assert len(launched) == 2 and [row["trained with"] for row in rows] == ["offset=0.1", "offset=2.0"]
+
+
+def test_a_replaced_setting_is_shown_beside_the_label(launched):
+    lit_qd.sweep(clones([0], gap={"near": {"model.offset": 0.2}}), jobs=1, overrides={"model.offset": 0.5})
+    assert "| near | model.offset=0.5 |" in Path("runs/mine/report.md").read_text()
+
+
+def test_a_stopped_cell_is_done_and_damaged_files_are_made_again(launched):
+    lit_qd.sweep(name := clones([0]), jobs=1)
+    (results,) = Path("runs").glob("**/results.json")
+    results.write_text(results.read_text().replace('"finished"', '"stopped"'))
+    assert lit_qd.sweep(name)["cells"][0]["status"] == "stopped" and len(launched) == 1
+    results.write_text(results.read_text()[:99])
+    assert lit_qd.sweep(name)["cells"][0]["status"] == "finished" and len(launched) == 2
+    record = Path("runs/mine/a/seed0/cell.json")
+    whole = record.read_text()
+    record.write_text(whole[:20])
+    with pytest.raises(InputError, match=r"cell\.json is cut short or damaged\. Delete it"):
+        lit_qd.sweep(name)
+    record.unlink()
+    lit_qd.sweep(name)
+    assert record.read_text() == whole and len(launched) == 2
+    shutil.copytree(results.parent, "runs/mine/a/seed1/copied")
+    with pytest.raises(InputError, match="seed_everything=0, not 1"):
+        lit_qd.sweep(clones([0, 1]))
+
+
+HANGING_UP = """
+import os, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit("saved"))
+os.kill(os.getppid(), signal.SIGHUP)
+time.sleep(float(sys.argv[1]))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGHUP")
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_closed_terminal_stops_a_sweep_unless_it_runs_under_nohup(nohup, monkeypatch):
+    fails, command = Processes.fails, [sys.executable, "-c", HANGING_UP, "0.3" if nohup else "20"]
+    monkeypatch.setattr(Processes, "fails", lambda self, _, *rest: fails(self, command, *rest))
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN if nohup else lambda *_: None)
+    try:
+        with nullcontext() if nohup else pytest.raises(KeyboardInterrupt):
+            lit_qd.sweep(study(a={"axes": {"seed": [0, 1]}}), jobs=1)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert [log.read_text() for log in Path().glob("runs/**/log.txt")] == (["", ""] if nohup else ["saved\n"])
+    assert not list(Path().glob("runs/**/failed"))
+
+
+def test_on_windows_a_cell_is_sent_ctrl_break_and_not_killed(monkeypatch):
+    processes, start_child = Processes(), Mock()
+    child = start_child.return_value
+    child.wait.side_effect = processes.stop
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        patch.setattr(signal, "CTRL_BREAK_EVENT", 1, raising=False)
+        patch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 512, raising=False)
+        patch.setattr(subprocess, "Popen", start_child)
+        assert not processes.fails(["fit"], None, {})
+    assert start_child.call_args.kwargs["creationflags"] == 512 and not child.terminate.called
+    child.send_signal.assert_called_once_with(1)

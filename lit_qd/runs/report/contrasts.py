@@ -1,5 +1,6 @@
 """A comparison's plots, with one panel for each dataset. A method has one colour throughout, and controls are grey."""
 
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +36,9 @@ def _draw(
             )
             draw(panel, group, place, styles.setdefault(name, style))
         panel.set(**axes)
-        panel.set_title(groups[0].runs[0].data_name, fontsize=9, parse_math=False, wrap=True)
+        # Matplotlib's own wrapping reads text between dollar signs as a formula, whatever `parse_math` says.
+        title = textwrap.fill(groups[0].runs[0].data_name, 90 if len(shown) == 1 else 60)
+        panel.set_title(title, fontsize=9, parse_math=False)
     handles = [panels[0].plot([], [], linestyle="", **style)[0] for style in styles.values()]
     for text in figure.legend(handles, list(styles), loc="outside lower center", ncols=3, frameon=False).get_texts():
         text.set_parse_math(False)
@@ -44,7 +47,10 @@ def _draw(
 
 def trade_off(datasets: list[list[Group]]) -> Figure | None:
     def draw(panel: Axes, group: Group, _: int, style: dict[str, Any]) -> None:
-        spacing, mean, worst = (group.values(key) for key in ("spacing", "mean_return", "worst_return"))
+        spacing, mean, worst = (
+            np.array([run.results.get(key) for run in group.runs], float)
+            for key in ("spacing", "mean_return", "worst_return")
+        )
         panel.vlines(spacing, worst, mean, style["color"], linewidth=1, alpha=0.6)
         panel.plot(spacing, mean, linestyle="", **style)
 

@@ -9,7 +9,6 @@ import jinja2
 from matplotlib.figure import Figure
 
 from lit_qd.errors import InputError
-from lit_qd.files import write_text
 
 CLUE_NOTE = "CLUE is a reconstruction, and has not been checked against its paper's text or code."
 
@@ -21,10 +20,17 @@ def page_path(output: str | Path | None, folder: Path) -> Path:
     return path
 
 
-def write_page(path: Path, template: str, plots: dict[str, Figure], **values: Any) -> None:
+def fill(template: str, plots: dict[str, Figure], **values: Any) -> bytes:
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
     pictures = {name: _svg(figure) for name, figure in plots.items()}
-    write_text(path, environment.get_template(template).render(plots=pictures, clue_note=CLUE_NOTE, **values))
+    page = environment.get_template(template).render(plots=pictures, clue_note=CLUE_NOTE, **values)
+    return page.encode(errors="replace")  # A file's name need not be valid UTF-8.
+
+
+def is_page(path: Path) -> bool:
+    """Whether one of our templates made it."""
+    with path.open("rb") as file:
+        return " · lit_qd</title>".encode() in file.read(4096)
 
 
 def address(kind: str, content: bytes) -> str:

@@ -1,6 +1,7 @@
 """The page about one run."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,22 @@ from matplotlib.figure import Figure
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.writer import FileWriter
 
+from lit_qd.envs.given import Environment
 from lit_qd.envs.planes import plane_of
 from lit_qd.errors import InputError
 from lit_qd.evaluation.rollouts import scales
 from lit_qd.evaluation.table import agent_table, verdicts
 from lit_qd.folder import RunFolder
 from lit_qd.functional.diversity import distances
+from lit_qd.hardware import Accelerator
+from lit_qd.outputs import Outputs, named_by_user
 from lit_qd.runs.evaluation import Assessment, Logs, assess
 from lit_qd.runs.frames import film
 from lit_qd.runs.load import Run, load_run
 from lit_qd.runs.report import figures, maps
 from lit_qd.runs.report.comparison import compare
-from lit_qd.runs.report.html import address, page_path, write_page
+from lit_qd.runs.report.html import address, fill, is_page, page_path
+from lit_qd.runs.subject import Subject
 from lit_qd.runs.video import gif
 from lit_qd.sources import load_dataset
 
@@ -33,8 +38,9 @@ def report(
     run: str | Path | Sequence[str | Path],
     output: str | Path | None = None,
     episodes: int | None = None,
-    env: str | None = None,
+    env: Environment | None = None,
     data: Logs | None = None,
+    accelerator: Accelerator = "auto",
 ) -> Path:
     """Write one HTML page that needs no other file, and return its path.
 
@@ -45,12 +51,13 @@ def report(
         run: A run folder or a checkpoint; or a list of them, or a folder of runs such as a study's.
         output: The page; by default `report.html` in the run's folder, or in the one that holds the runs.
         episodes: For each agent of a single run; 10 by default, and 0 plays none.
-        env: A Gymnasium id, to replace a single run's.
+        env: For a single run: a Gymnasium id, an environment, or a class or function that makes one.
         data: A single run's logs, if they have moved or came from arrays.
+        accelerator: Where a single run's off-policy estimates are computed.
     """
-    runs = [run] if isinstance(run, str | Path) else list(run)
-    if not runs:
-        raise InputError("No run is named; give a run folder, or several.")
+    runs = [run] if isinstance(run, str) or not isinstance(run, Iterable) else list(run)
+    if not (runs and all(isinstance(each, str | os.PathLike) for each in runs)):
+        raise InputError("A report is about saved runs; give a run folder or a checkpoint, or several.")
     folder = RunFolder(Path(runs[0]).expanduser())
     if len(runs) > 1 or (folder.path.is_dir() and not (folder.checkpoint.exists() or folder.config.exists())):
         if episodes or env or data is not None:
@@ -59,7 +66,9 @@ def report(
 
     loaded = load_run(runs[0])
     path = page_path(output, loaded.folder.path)
-    assessment = assess(loaded, 10 if episodes is None else episodes, env=env, data=data)
+    outputs = Outputs({path: named_by_user if output else is_page})
+    subject = Subject(loaded.population, loaded.profile, loaded)
+    assessment = assess(subject, 10 if episodes is None else episodes, env=env, data=data, accelerator=accelerator)
     animation, obstacle = None, None
     if (task := assessment.profile.task) and assessment.played:
         try:
@@ -71,8 +80,7 @@ def report(
     stored = loaded.journal.get("latest_evaluation", {})
     results = {key: x for key, x in stored.items() if key.startswith(("steps", "coverage", "descriptor"))}
     results |= assessment.results
-    write_page(
-        path,
+    page = fill(
         "run.html",
         _plots(loaded, assessment) | _maps(loaded, assessment),
         name=loaded.folder.path.name,
@@ -86,6 +94,7 @@ def report(
         animation=animation and address("image/gif", animation),
         obstacle=obstacle,
     )
+    outputs.write({path: page})
     if animation and any(loaded.folder.path.glob("events.out.tfevents.*")):
         _log_animation(loaded, animation)
     return path
