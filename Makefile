@@ -1,22 +1,44 @@
-# Each target sets up .venv from the tested versions in constraints.txt first.
+# Each target first installs what it needs into .venv, at the tested versions in constraints.txt.
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := .venv/Scripts
+else
 PYTHON ?= python3
 BIN := .venv/bin
+endif
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test lint
+# Two pips must not write to one environment at once.
+.NOTPARALLEL:
 
-demo: .venv/.installed
+demo: .venv/.demo
 	$(BIN)/lit-qd fit --config configs/quickstart.yaml
 
-test: .venv/.installed
+test: .venv/.test
 	$(BIN)/pytest -q -n auto --maxprocesses=4
 
-lint: .venv/.installed
+lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-.venv/.installed: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+.venv/.demo: pyproject.toml constraints.txt | .venv/.created
+	$(INSTALL) --editable .
+	touch $@
+
+# From Python 3.13 on, the `control` extra leaves dm_control itself to the second line. See docs/install.md.
+.venv/.test: pyproject.toml constraints.txt | .venv/.created
+	$(INSTALL) --editable ".[test]"
+	$(INSTALL) --no-deps dm_control
+	touch $@
+
+.venv/.lint: pyproject.toml constraints.txt | .venv/.created
+	$(INSTALL) --editable ".[lint]"
+	touch $@
+
+.venv/.created:
+	@"$(PYTHON)" -c "import sys; sys.version_info >= (3, 11) or sys.exit('lit_qd needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12')"
+	test -x $(BIN)/pip || "$(PYTHON)" -m venv .venv
 	touch $@
