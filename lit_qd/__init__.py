@@ -22,8 +22,10 @@ _LEARNERS = {
 }
 # Each name is imported on first use, so that `lit-qd --help` does not wait for torch.
 _HOMES = _LEARNERS | {
+    "Compile": "training.updates",
     "Dataset": "datasets.dataset",
     "InputError": "errors",
+    "Learner": "training.learner",
     "OfflineData": "training.data.offline",
     "OnlineData": "training.data.online",
     "Population": "networks.population",

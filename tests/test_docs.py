@@ -37,14 +37,11 @@ def follow(text, cli, names, *options):
             if program == "python":
                 subprocess.run([sys.executable, ROOT / args[0], *args[1:]], check=True)
             else:
-                cli(*args, *options * (args[0] == "fit"))
+                cli(*args, *(options if args[0] == "fit" else []))
 
 
 def test_the_tutorial(cli, monkeypatch):
-    fit = lit_qd.Trainer.fit
-    monkeypatch.setattr(
-        lit_qd.Trainer, "fit", lambda self, *args: self.settings.update(max_steps=5) or fit(self, *args)
-    )
+    monkeypatch.setattr("lit_qd.training.length.total_updates", lambda *_: 5)
     monkeypatch.setattr("lit_qd.runs.evaluation.estimate_returns", lambda *args: estimate_returns(*args[:3], 20))
     arrays = flat_arrays(slider_episodes(30))
     names = dict(zip(("obs", "actions", "rewards"), arrays.values()), ended=arrays["timeouts"])
@@ -69,6 +66,12 @@ def test_the_example_learner_learns(cli, slider_file):
     follow((ROOT / "docs/architecture.md").read_text(), cli, names)
     results = lit_qd.evaluate(names["trainer"].run_dir, env=SLIDER)
     assert results["mean_return"] > results["data"]["statistics"]["mean_return"]  # It lacks the logs' noise.
+
+
+def test_the_example_under_lightnings_trainer(cli, slider_file):
+    names = {"source": slider_file, "env": SLIDER}
+    follow((ROOT / "docs/lightning.md").read_text(), cli, names)
+    assert names["measures"][0]["eval/worst_return"] == pytest.approx(names["best"].best_model_score.item())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

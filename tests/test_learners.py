@@ -65,7 +65,7 @@ def test_updates_never_read_a_value_on_the_host(fit):
     trainer = fit(1)
     learner = trainer.lightning_module
     for phase in {learner.phase(step) for step in range(100)}:
-        graph = trace(learner.as_update(phase), trainer.datamodule.next_batch())
+        graph = trace(learner.as_update(phase), learner.sampler.draw())
         targets = [str(node.target) for node in graph.graph.nodes]
         assert any("bmm" in target for target in targets)
         assert not any("_local_scalar_dense" in target or "nonzero" in target for target in targets)

@@ -1,39 +1,26 @@
-"""Preparing `fit`'s arguments: shipped configs, a resumed run's settings, and which learner is meant."""
+"""Preparing `fit`'s arguments: shipped configs, and which learner is meant."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import yaml
+from omegaconf import OmegaConf
 
 import lit_qd
-from lit_qd.checkpoint import read_checkpoint
-from lit_qd.envs.task import Task
+from lit_qd.cli.resumed import ResumedRun
 from lit_qd.errors import InputError
-from lit_qd.folder import RunFolder, find_checkpoint
+from lit_qd.folder import find_checkpoint
 from lit_qd.shipped import read_config
-from lit_qd.training.resume import stored_config
-from lit_qd.training.trainer import STORED_SETTINGS
 
 LEARNERS = tuple(lit_qd._LEARNERS)
-
-
-def resumed_config(path: Path) -> dict[str, Any]:
-    """The settings in a checkpoint, less anything with which the file could make us import or look up something."""
-    stored = stored_config(read_checkpoint(path))
-    config = {
-        "seed_everything": stored["seed_everything"],
-        "model": stored["model"],
-        "data": stored["data"],
-        "trainer": {key: stored["trainer"][key] for key in STORED_SETTINGS},
-    }
-    if "${" in json.dumps(config):
-        raise InputError(f"The settings in {path} hold an interpolation, which a checkpoint may not; do not use it.")
-    if (folder := RunFolder.around(path)).checkpoint.parent == path.absolute().parent:
-        config["trainer"]["default_root_dir"] = str(folder.path.parent)
-    return config
+_HANDLED = "--config", "-c", "--model", "--data", "--trainer", "--ckpt_path"
+# `${` begins a reference only before a setting or a resolver. Elsewhere, as in a file's name, or escaped, it is text.
+_TEXT = re.compile(r"\\\$\{|\$\{(?!\s*(?:(?:model|data|trainer|seed_everything|report)\b|\.|[\w.]+:))")
+# The parser's rewriting of references ignores OmegaConf's escape, so such text takes its $ from a resolver.
+OmegaConf.register_new_resolver("lit_qd.dollar", lambda: "$", replace=True)
 
 
 @dataclass
@@ -44,8 +31,9 @@ class Arguments:
     a name, so that a default is silently replaced by another algorithm's value.
     """
 
-    learner: str = "UB"
-    ckpt_path: Path | None = None
+    default_learner: str = "UB"
+    learner: str | None = None  # If the user names one.
+    resumed: ResumedRun | None = None
     layers: list[dict[str, Any] | str] = field(default_factory=list)  # Configs and single arguments, in order.
 
     def add_config(self, config: dict[str, Any]) -> None:
@@ -61,60 +49,66 @@ class Arguments:
 
     def _choose(self, learner: str) -> None:
         learner = learner.rpartition(".")[2] if learner.startswith("lit_qd.") else learner
-        if learner != self.learner:
+        if learner != (self.learner or self.default_learner):
             self.layers = [
                 {key: value for key, value in layer.items() if key != "model"} if isinstance(layer, dict) else layer
                 for layer in self.layers
             ]
         self.learner = learner
 
-    def command_line(self, class_path: str) -> list[str]:
-        layers = [f"--config={json.dumps(layer)}" if isinstance(layer, dict) else layer for layer in self.layers]
-        return [f"--model={class_path}", *layers]
+    def given(self, group: str) -> set[str]:
+        """The settings of `model`, `data` or `trainer` that the user gives. With no group, those outside them."""
+        names = (name for layer in self.layers for name in _names(layer))
+        pattern = rf"{group}\.(?:init_args\.)?(\w+)" if group else r"(\w+)"
+        return {match[1] for name in names if (match := re.match(pattern, name))}
+
+    def command_line(self, class_path: str, first: dict[str, Any]) -> list[str]:
+        """For the parser, with the config `first` beneath the user's."""
+        layers = [first, *map(_literal, self.layers)]
+        return [f"--model={class_path}", *(f"--config={json.dumps(x)}" if isinstance(x, dict) else x for x in layers)]
 
 
 def prepare(args: list[str]) -> Arguments:
-    options = list(_options(args))
-    arguments, stored = Arguments(), None
-    if checkpoints := [value for name, value in options if name == "--ckpt_path"]:
-        arguments.ckpt_path = find_checkpoint(checkpoints[-1])
-        arguments.add_config(stored := resumed_config(arguments.ckpt_path))
-    named_learner = False
+    options, arguments = list(_options(args)), Arguments()
+    if paths := [value for name, value in options if name == "--ckpt_path"]:
+        arguments.resumed = ResumedRun(find_checkpoint(paths[-1]))
+        arguments.default_learner = arguments.resumed.learner
     for name, value in options:
-        if name in ("--config", "-c", "--model"):
-            config = {"model": yaml.safe_load(value)} if name == "--model" else read_config(value)
-            named_learner |= isinstance(model := config.get("model") or {}, str) or "class_path" in model
-            arguments.add_config(config)
-        elif name is None:
+        if name is None:
             arguments.layers.append(value)
-    if stored:
-        if not named_learner and arguments.learner not in LEARNERS:
-            raise InputError(
-                f"The checkpoint names the learner {arguments.learner}. If you trust it, pass it as --model."
-            )
-        if (env := stored["data"].get("env")) and not _supplied(arguments, "data.env"):
-            Task(env).require_trusted()
-        for descriptor in stored["model"]["init_args"].get("descriptors") or []:
-            if (name := descriptor.get("function")) and not _supplied(arguments, "model.init_args.descriptors"):
-                raise InputError(
-                    f"The checkpoint names the function {name}, which a file may not make us call. "
-                    "If you trust it, pass the run's config.yaml as --config too."
-                )
+        elif name in ("--config", "-c"):
+            arguments.add_config(read_config(value))
+        elif name != "--ckpt_path":
+            arguments.add_config({name[2:]: _group(name, value)})
     return arguments
 
 
-def _supplied(arguments: Arguments, setting: str) -> bool:
-    """Whether the user gives this setting, in a config or as an option, and so replaces the checkpoint's."""
-    *groups, key = setting.split(".")
+def _group(name: str, value: str) -> Any:
+    """A whole group of settings, or a file of them."""
+    if value.endswith((".yaml", ".yml", ".json")):
+        return read_config(value)
+    try:
+        return yaml.safe_load(value)
+    except yaml.YAMLError as error:
+        raise InputError(f"The value of {name} is not valid YAML. See lit-qd fit --help.") from error
 
-    def gives(layer: Any) -> bool:
-        if isinstance(layer, str):
-            return layer.partition("=")[0] in (f"--{setting}", f"--{groups[0]}.{key}")
-        for group in groups:
-            layer = layer.get(group) if isinstance(layer, dict) else None
-        return isinstance(layer, dict) and key in layer
 
-    return any(map(gives, arguments.layers[1:]))
+def _names(layer: Any, prefix: str = "") -> Iterator[str]:
+    if isinstance(layer, dict):
+        for key, value in layer.items():
+            yield f"{prefix}{key}"
+            if isinstance(value, dict):
+                yield from _names(value, f"{prefix}{key}.")
+    elif layer.startswith("--"):
+        yield layer[2:].partition("=")[0]
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_literal(item) for item in value]
+    return _TEXT.sub("${lit_qd.dollar:}{", value) if isinstance(value, str) else value
 
 
 def _options(args: list[str]) -> Iterator[tuple[str | None, str]]:
@@ -122,7 +116,7 @@ def _options(args: list[str]) -> Iterator[tuple[str | None, str]]:
     remaining = iter(args)
     for arg in remaining:
         name, equals, value = arg.partition("=")
-        if name not in ("--config", "-c", "--model", "--ckpt_path"):
+        if name not in _HANDLED:
             yield None, arg
         elif value := value if equals else next(remaining, ""):
             yield name, value

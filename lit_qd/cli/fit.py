@@ -1,23 +1,30 @@
 """`lit-qd fit`, on LightningCLI."""
 
 import os
-import pkgutil
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import jsonargparse
 import yaml
 from lightning.pytorch import seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from omegaconf.errors import OmegaConfBaseException
 
 import lit_qd
 from lit_qd.cli import tables
 from lit_qd.cli.configs import LEARNERS, Arguments, prepare
+from lit_qd.cli.resumed import Group
 from lit_qd.errors import Diverged, InputError, require_range
 from lit_qd.files import to_json
+from lit_qd.imports import import_named
+from lit_qd.training.data.module import DataModule
 from lit_qd.training.data.offline import OfflineData
 from lit_qd.training.data.online import OnlineData
 from lit_qd.training.learner import Learner
+from lit_qd.training.resume import require_same_learner, size_for
+from lit_qd.training.settings import escaped
 from lit_qd.training.trainer import Trainer
 
 _ABOUT = (
@@ -33,17 +40,37 @@ class _Parser(LightningArgumentParser):
 
 
 class _CLI(LightningCLI):
+    """`stored` settings go straight to the constructors, over what was parsed."""
+
     trainer: Trainer
+
+    def __init__(self, *args: Any, stored: dict[Group, dict[str, Any]], **kwargs: Any) -> None:
+        self.stored = stored
+        super().__init__(*args, **kwargs)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--report", type=bool, default=False, help="End by writing the run's report.html.")
         parser.add_argument("--json", action="store_true", help="Print results.json instead of a table.")
 
     def instantiate_classes(self) -> None:
+        def with_stored(group: Group) -> Callable[..., Any]:
+            return lambda kind, *args, **parsed: kind(*args, **parsed | self.stored.get(group, {}))
+
+        instantiators: Any = [(with_stored("model"), Learner, True), (with_stored("data"), DataModule, True)]
         try:
-            super().instantiate_classes()
+            made = self.parser.instantiate(self.config, instantiators=instantiators)
         except ValueError as error:  # The parser buries a constructor's own message in a longer one.
             raise (error.__cause__ if isinstance(error.__cause__, InputError) else error) from None
+        self.model, self.datamodule = made["model"], made["data"]
+        self.trainer = with_stored("trainer")(Trainer, **made["trainer"])
+
+    def settings(self, skip_default: bool) -> dict[str, Any]:
+        """Everything in force, as plain data."""
+        config = yaml.safe_load(self.parser.dump(self.config, skip_default=skip_default))
+        for group, stored in self.stored.items():
+            section = config.setdefault(group, {})
+            (section.setdefault("init_args", {}) if group == "model" else section).update(stored)
+        return config
 
     def _set_seed(self) -> None:
         """As Lightning's, without its notice. A seed is drawn unless one is given, and the run records it."""
@@ -57,10 +84,7 @@ class _CLI(LightningCLI):
 def find_learner(name: str) -> type[Learner]:
     if known := [learner for learner in LEARNERS if learner.lower() == name.lower()]:
         return getattr(lit_qd, known[0])
-    try:
-        found: Any = pkgutil.resolve_name(name) if "." in name else None
-    except (ImportError, AttributeError, ValueError):
-        found = None
+    found = import_named(name) if "." in name else None
     if not (isinstance(found, type) and issubclass(found, Learner)):
         raise InputError(f"There is no learner {name!r}. Choose from {', '.join(LEARNERS)}, or give an import path.")
     return found
@@ -68,45 +92,98 @@ def find_learner(name: str) -> type[Learner]:
 
 def parse(arguments: Arguments) -> _CLI:
     """Build the learner, its data and the trainer. No dataset is read yet."""
-    learner = find_learner(arguments.learner)
+    resumed, name = arguments.resumed, arguments.learner or arguments.default_learner
+    if not arguments.learner and name not in LEARNERS:
+        raise InputError(f"The checkpoint names the learner {name[:80]}. If you trust it, pass it as --model.")
+    learner = find_learner(name)
+    data = OnlineData if learner.online else OfflineData
+    if not resumed:
+        return _parse(arguments, learner, data, {}, {})
+    require_same_learner(resumed.checkpoint, learner)
+    stored = resumed.settings(learner, data, arguments.given)
+    # The parser sees the numbers, so that `${...}` can refer to them, and a stand-in for what it requires.
+    first: dict[str, Any] = {
+        group: {key: value for key, value in settings.items() if isinstance(value, int | float)}
+        for group, settings in stored.items()
+    }
+    first["data"].setdefault("env" if learner.online else "sources", "stored")
+    first |= {"model": {"init_args": first["model"]}, "seed_everything": resumed.seed}
+    with resumed.checkpoint.decoding():
+        cli = _parse(arguments, learner, data, first, stored)
+    if (seed := cli.config["seed_everything"]) is True or seed != resumed.seed:
+        raise InputError(
+            f"A resumed run goes on with the random streams of its own seed, {resumed.seed}, so "
+            f"seed_everything={seed} would have no effect. Leave it out, or start a new run."
+        )
+    assert isinstance(cli.model, Learner)
+    size_for(resumed.checkpoint, cli.model)
+    return cli
+
+
+def _parse(
+    arguments: Arguments, learner: type[Learner], data: type, first: dict[str, Any], stored: dict[Group, dict[str, Any]]
+) -> _CLI:
     for name in LEARNERS:
         getattr(lit_qd, name)  # Imported, so that the parser knows them by their short names.
     # Lets `${...}` refer across files, and to values given on the command line.
     jsonargparse.set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _refusing_bad_references():
         warnings.filterwarnings("ignore", message="LightningCLI's args parameter")
         warnings.filterwarnings("ignore", module="jsonargparse|lightning.pytorch.cli", category=DeprecationWarning)
         cli = _CLI(
             Learner,
-            OnlineData if learner.online else OfflineData,
+            data,
+            stored=stored,
             trainer_class=Trainer,
             subclass_mode_model=True,
             save_config_callback=None,
             seed_everything_default=0,
             parser_class=_Parser,
-            parser_kwargs={"prog": "lit-qd fit", "description": _ABOUT, "parser_mode": "omegaconf+"},
-            args=arguments.command_line(f"{learner.__module__}.{learner.__qualname__}"),
+            parser_kwargs={
+                "prog": "lit-qd fit",
+                "description": _ABOUT,
+                "parser_mode": "omegaconf+",
+                "allow_abbrev": False,
+            },
+            args=arguments.command_line(f"{learner.__module__}.{learner.__qualname__}", first),
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
-        cli.trainer.other_settings = yaml.safe_load(cli.parser.dump(cli.config, skip_default=True)).get("trainer", {})
+        cli.trainer.directory.other_settings = cli.settings(skip_default=True).get("trainer", {})
+    cli.trainer.signals.in_python = False
     return cli
 
 
+@contextmanager
+def _refusing_bad_references() -> Iterator[None]:
+    try:
+        yield
+    except OmegaConfBaseException as error:
+        raise InputError(
+            f"A setting's ${{...}} cannot be resolved ({str(error).splitlines()[0]}). "
+            "Write it as ${trainer.max_steps}, or as \\${ where it is text."
+        ) from error
+
+
 def fit(args: list[str]) -> None:
-    arguments = prepare(args)
-    cli = parse(arguments)
-    trainer = cli.trainer
-    trainer.fit(cli.model, cli.datamodule, arguments.ckpt_path)
+    if "--print_config" in args and any(arg.startswith("--ckpt_path") for arg in args):  # The parser knows only a part.
+        config = parse(prepare([arg for arg in args if arg != "--print_config"])).settings(skip_default=False)
+        print(yaml.safe_dump(escaped(config), sort_keys=False), end="")
+        return
+    cli = parse(arguments := prepare(args))
+    trainer, ckpt_path = cli.trainer, arguments.resumed.path if arguments.resumed else None
+    del arguments  # It holds a whole checkpoint.
+    trainer.fit(cli.model, cli.datamodule, ckpt_path)
 
     if not trainer.is_global_zero:
         return
     results = trainer.results
-    made = {"run": str(trainer.run_dir)}
-    if cli.config["report"]:
-        data = cli.datamodule
-        made["report"] = str(lit_qd.report(trainer.run_dir, episodes=data.eval_episodes, env=data.env))
+    made = {"run": "none is kept on fast_dev_run" if trainer.fast_dev_run else str(trainer.run_dir)}
+    if cli.config["report"] and not trainer.fast_dev_run:
+        data, device = cli.datamodule, trainer.strategy.root_device.type
+        report = lit_qd.report(trainer.run_dir, episodes=data.eval_episodes, env=data.env, accelerator=device)
+        made["report"] = str(report)
     if cli.config["json"]:
         print(to_json(made | results))
     else:

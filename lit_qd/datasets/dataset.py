@@ -76,9 +76,11 @@ class Dataset:
 
     def to(self, device: torch.device | str) -> "Dataset":
         """With its transitions on `device`."""
-        moved: dict[str, Any] = {name: field.to(device) for name, field in self.transitions._asdict().items()}
-        if self.spaces.pixels:
-            moved["next_obs"] = replace(moved["next_obs"], frames=moved["obs"].frames)
+        fields: dict[str, Any] = self.transitions._asdict()
+        shared = fields.pop("next_obs") if self.spaces.pixels else None  # Its frames are those of `obs`.
+        moved = {name: field.to(device) for name, field in fields.items()}
+        if shared is not None:
+            moved["next_obs"] = FrameStacks(moved["obs"].frames, shared.index.to(device))
         return replace(self, **moved)
 
     def select(self, kept: Tensor) -> "Dataset":
@@ -179,7 +181,8 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
             )
     references = {dataset.references for dataset in datasets}
     names = [name for name in _JOINED if not (first.spaces.pixels and name.endswith("obs"))]
-    names += ["physics"] * all(each.physics is not None and each.task == first.task for each in datasets)
+    if all(each.physics is not None and each.task == first.task for each in datasets):
+        names.append("physics")
     fields: dict[str, Any] = {name: torch.cat([getattr(dataset, name) for dataset in datasets]) for name in names}
     fields.setdefault("physics", None)
     if first.spaces.pixels:

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from lit_qd.datasets.profile import Profile
+from lit_qd.errors import Diverged
 from lit_qd.evaluation.logged import action_distances, disagreement
 from lit_qd.evaluation.rollouts import diversity, returns
 from lit_qd.networks.population import Population
@@ -17,7 +20,10 @@ def play(population: Population, profile: Profile, episodes: int, seed: int = 0)
     """
     if not (profile.task and episodes):
         return []
-    return rollout(population, profile.task, range(seed, seed + episodes), population.policy.evaluated_by_sampling)
+    played = rollout(population, profile.task, range(seed, seed + episodes), population.policy.evaluated_by_sampling)
+    if not all(np.isfinite(episode.action).all() for agent in played for episode in agent):
+        raise Diverged("an agent's action is not finite, because of its weights or of what the environment showed it")
+    return played
 
 
 def measure(

@@ -27,6 +27,7 @@ from lit_qd.networks.policies import LearnedOffsetPolicy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import frozen
 from lit_qd.training.data.offline import OfflineData
+from lit_qd.training.data.samplers import Sampler, WeightedSampler
 from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam
 from lit_qd.training.processes import mean_over_processes
@@ -121,29 +122,26 @@ class AnchoredUB(Learner):
         self.register_buffer("mean_states", 0.05 * torch.randn(self.num_agents, sizes[0]))
         self.register_buffer("trial_record", torch.zeros(2, self.num_agents))
         self.register_buffer("caution", torch.zeros(self.num_agents))
+        self.imagination = Imagination(self.num_agents, self.imagined_episodes, self.horizon, sizes[0])
         return policy
 
-    def study(self, data: OfflineData, max_steps: int | None) -> None:
-        """Plan the run, favour the better episodes and their openings, and choose where imagined episodes begin."""
-        require_range(4, batch_size=data.batch_size)
-        self.default_updates = (self.model_updates or supervised_updates(data)) + AGENT_UPDATES
-        planned = self.planned_updates(max_steps)
-        # A run of another length stretches both phases. A shorter one takes its cut from the model first.
-        agent_steps = max(planned * AGENT_UPDATES // self.default_updates, min(planned // 4, AGENT_UPDATES))
-        self.model_steps = self.model_optimizer.planned_steps = self.model_updates or planned - agent_steps
-        self.agent_optimizer.planned_steps = max(1, planned - self.model_steps)
-
+    def setup_data(self, data: OfflineData) -> Sampler:
+        """Favour the better episodes and their openings, and choose where model rollouts begin."""
+        batch_size = self.batch_size_for(data)
+        require_range(4, batch_size=batch_size)
+        self.default_updates = (self.model_updates or supervised_updates(len(data.dataset), batch_size)) + AGENT_UPDATES
         dataset, scaling = data.dataset, self.population.scaling
         lengths, quality = dataset.episode_lengths, episode_weights(dataset)
         length, firsts = ((quality * lengths).sum() / quality.sum()).item(), dataset.episode_starts
         age = torch.arange(len(dataset)) - firsts.repeat_interleave(lengths)
         # The last quarter of each batch is drawn evenly, so that the model also learns from the data's failures.
-        self.favoured = data.batch_size * 3 // 4
-        data.favour(quality.repeat_interleave(lengths) * (1 + OPENING / (age / length + 0.05)), self.favoured)
+        self.favoured = batch_size * 3 // 4
+        weights = quality.repeat_interleave(lengths) * (1 + OPENING / (age / length + 0.05))
+        sampler = WeightedSampler(dataset, batch_size, weights, self.favoured)
 
         generator = torch.Generator().manual_seed(0)
         evenly = torch.randint(len(dataset), (STARTS // 4,), generator=generator)
-        rows = torch.cat([data.favoured_rows(STARTS - len(evenly), generator), evenly])
+        rows = torch.cat([sampler.weighted_rows(STARTS - len(evenly), generator), evenly])
         logged = scaling(dataset.rows(rows))
         ground = Ground(
             first_obs=scaling.obs(dataset.obs[firsts[torch.multinomial(quality, STARTS, True, generator=generator)]]),
@@ -156,18 +154,25 @@ class AnchoredUB(Learner):
         self.reward_mean = logged.reward.mean().item()
         usual = ((quality * dataset.episode_returns).sum() / quality.sum() / length / scaling.reward_scale).item()
         self.usual_reward, self.reward_size = usual - self.reward_mean, max(abs(usual), 0.25)
-        self.imagination = Imagination(
-            self.num_agents, self.imagined_episodes, self.horizon, ground, length, int(lengths.max())
-        )
+        self.imagination.setup(ground, length, int(lengths.max()))
+        return sampler
+
+    def setup_schedule(self) -> None:
+        """A run of another length stretches both stages. A shorter one takes its cut from the model first."""
+        total = self.total_updates
+        agent_updates = max(total * AGENT_UPDATES // self.default_updates, min(total // 4, AGENT_UPDATES), 1)
+        self.first_stage = self.stage_length(self.model_optimizer, "model_updates", max(1, total - agent_updates))
+        self.model_optimizer.planned_steps = self.first_stage
+        self.agent_optimizer.planned_steps = max(1, self.planned_updates - self.first_stage)
 
     def local_state(self) -> dict[str, Tensor]:
         return self.imagination.state_dict(prefix="imagination.")
 
     def phase(self, updates: int) -> str:
-        return "model" if updates < self.model_steps else "agents"
+        return "model" if updates < self.first_stage else "agents"
 
     def work(self, updates: int) -> float:
-        return updates + 8 * max(0, updates - self.model_steps)  # An update of the agents costs about nine others.
+        return updates + 8 * max(0, updates - self.first_stage)  # An update of the agents costs about nine others.
 
     def update(self, batch: Transition, phase: str) -> Logs:
         batch = batch._replace(reward=batch.reward - self.reward_mean)

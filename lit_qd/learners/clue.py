@@ -18,6 +18,7 @@ from lit_qd.networks.policies import Policy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import StackedMLP
 from lit_qd.training.data.offline import OfflineData
+from lit_qd.training.data.samplers import Sampler
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Transition
 
@@ -78,11 +79,8 @@ class CLUE(IQL):
         self.register_buffer("mean_distance", torch.ones(agents, 1))
         return super().build(profile, scaling)
 
-    def study(self, data: OfflineData, max_steps: int | None) -> None:
+    def setup_data(self, data: OfflineData) -> Sampler:
         """Cluster the data, in the same way for every seed, and keep a sample of each cluster."""
-        planned = self.planned_updates(max_steps)
-        self.first_stage = self.embedding_updates or min(10_000, planned // 5)
-        self.actor_optimizer.planned_steps = max(1, planned - self.first_stage)
         generator = torch.Generator().manual_seed(0)
         rows = torch.randperm(len(data.dataset), generator=generator)[:CLUSTERED_ROWS]
         logged = self.population.scaling(data.dataset.rows(rows))
@@ -96,6 +94,12 @@ class CLUE(IQL):
         *experts, everyone = (draw[torch.arange(EXPERT_ROWS) % len(draw)] for draw in draws)
         self.register_buffer("experts", torch.stack(experts), persistent=False)
         self.register_buffer("everyone", everyone, persistent=False)
+        return super().setup_data(data)
+
+    def setup_schedule(self) -> None:
+        default = min(10_000, max(1, self.total_updates // 5))
+        self.first_stage = self.stage_length(self.embedding_optimizer, "embedding_updates", default)
+        self.actor_optimizer.planned_steps = max(1, self.planned_updates - self.first_stage)
 
     def phase(self, updates: int) -> str:
         return "embedding" if updates < self.first_stage else "agents"

@@ -1,6 +1,5 @@
 """Controllable diversity: a chosen agent earns weight · b(s, a, s′) beside the task's reward, with b from 0 to 1."""
 
-import pkgutil
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
@@ -10,8 +9,10 @@ import torch
 from torch import Tensor
 
 from lit_qd.datasets.dataset import Dataset
+from lit_qd.datasets.profile import Profile
 from lit_qd.errors import InputError, require_positive, require_range
-from lit_qd.types import Episode
+from lit_qd.imports import import_named
+from lit_qd.types import Episode, Spaces
 
 Match = Callable[[Tensor, Tensor, Tensor], Tensor]  # Observations, actions and next observations, in raw units, to [T].
 _KEYS = {"path": {"position", "width"}, "feature": {"value", "width"}, "function": set()}
@@ -47,13 +48,13 @@ class Descriptors:
             require_range(0, weight=setting.get("weight", 1))
             require_positive(width=setting.get("width", 1))
         self.weight = sum(setting.get("weight", 1.0) for setting in settings)
-        self._matches: list[Match] = []
 
     def bonuses(self, dataset: Dataset) -> Tensor:
         """[T, M], to add to the rewards."""
-        self._matches = [_match(setting, dataset) for setting in self.settings]
         bonuses = torch.zeros(len(dataset), self.num_agents)
-        for setting, match in zip(self.settings, self._matches):
+        spreads = [column.std().item() for column in (*dataset.obs.T, *dataset.action.T)]
+        for setting in self.settings:
+            match = _match(setting, dataset.spaces, spreads)
             values = torch.as_tensor(match(dataset.obs, dataset.action, dataset.next_obs)).float()
             if values.shape != (len(dataset),) or not (values.min() >= 0 and values.max() <= 1):
                 raise InputError(
@@ -65,30 +66,31 @@ class Descriptors:
             bonuses[:, setting["agent"]] += setting.get("weight", 1.0) * (values - float(ends))
         return bonuses
 
-    def matches(self, played: list[list[Episode]]) -> list[list[float]]:
+    def matches(self, played: list[list[Episode]], profile: Profile) -> list[list[float]]:
         """For each descriptor, every agent's mean b over the steps it played."""
 
         def steps(episodes: list[Episode]) -> list[Tensor]:
             columns = zip(*((episode.obs[:-1], episode.action, episode.obs[1:]) for episode in episodes))
             return [torch.from_numpy(np.concatenate(column)) for column in columns]
 
-        return [
-            [torch.as_tensor(match(*steps(own))).float().mean().item() for own in played] for match in self._matches
-        ]
+        assert profile.statistics is not None
+        spreads = profile.statistics.obs_std + profile.statistics.action_std
+        matches = (_match(setting, profile.spaces, spreads) for setting in self.settings)
+        return [[torch.as_tensor(match(*steps(own))).float().mean().item() for own in played] for match in matches]
 
 
-def _match(setting: dict[str, Any], dataset: Dataset) -> Match:
+def _match(setting: dict[str, Any], spaces: Spaces, spreads: list[float]) -> Match:
+    """`spreads` are the standard deviations of the logged observations, then of the actions."""
     if "function" in setting:
-        try:
-            return setting["function"] if callable(setting["function"]) else pkgutil.resolve_name(setting["function"])
-        except (ImportError, AttributeError, ValueError, TypeError) as error:
-            raise InputError(f"Cannot import {setting['function']!r} ({error}); write it as module.name.") from error
-    spaces = dataset.spaces
+        function = import_named(name) if isinstance(name := setting["function"], str) else name
+        if not callable(function):
+            raise InputError(f"A descriptor's function is {name!r}; write it as module.name.")
+        return function
     if "path" in setting:
         position = setting.get("position", [0, 1])
         try:
-            corners, _ = torch.tensor(setting["path"], dtype=torch.float32), dataset.obs[0, position]
-            path_distance(dataset.obs[:1, position], corners.view(len(corners), len(position)))
+            corners = torch.tensor(setting["path"], dtype=torch.float32)
+            path_distance(torch.zeros(1, spaces.obs_size)[:, position], corners.view(len(corners), len(position)))
         except (TypeError, ValueError, IndexError, RuntimeError) as error:
             raise InputError(
                 f"A descriptor's path must be a list of points such as [[0, 0], [2, 1]], in the observations that "
@@ -105,5 +107,5 @@ def _match(setting: dict[str, Any], dataset: Dataset) -> Match:
     def feature(obs: Tensor, action: Tensor) -> Tensor:
         return obs[:, column] if column < spaces.obs_size else action[:, column - spaces.obs_size]
 
-    width = setting.get("width") or feature(dataset.obs, dataset.action).std().item() / 2 or 1.0
+    width = setting.get("width") or spreads[column] / 2 or 1.0
     return lambda obs, action, _: (-0.5 * ((feature(obs, action) - setting["value"]) / width).square()).exp()

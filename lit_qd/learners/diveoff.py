@@ -23,7 +23,6 @@ from lit_qd.networks.policies import LatentPolicy
 from lit_qd.networks.policies.direct import embedding_size
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import StackedMLP
-from lit_qd.training.data.offline import OfflineData
 from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Transition
@@ -120,10 +119,9 @@ class DiveOff(Learner):
         self.latent_optimizer = Adam(joint, self.latent_learning_rate, cosine=True)
         return actor
 
-    def study(self, data: OfflineData, max_steps: int | None) -> None:
-        planned = self.planned_updates(max_steps)
-        self.first_stage = min(10_000, planned // 10) if self.vae_updates is None else self.vae_updates
-        self.actor_steps = max(1, (planned - self.first_stage) // 2)
+    def setup_schedule(self) -> None:
+        self.first_stage = self.stage_length(self.vae_optimizer, "vae_updates", min(10_000, self.total_updates // 10))
+        self.actor_steps = max(1, (self.planned_updates - self.first_stage) // 2)
         self.vae_optimizer.planned_steps = self.first_stage
         self.actor_optimizer.planned_steps = self.latent_optimizer.planned_steps = self.actor_steps
 

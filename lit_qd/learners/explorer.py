@@ -5,8 +5,7 @@ intrinsic reward of a window's first state stands for the whole window. The data
 """
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from torch import Tensor
@@ -25,6 +24,7 @@ from lit_qd.online.apt import APT, behavioral_reward, renyi_reward, shannon_rewa
 from lit_qd.online.reward import IntrinsicReward
 from lit_qd.online.rnd import RND
 from lit_qd.online.smm import SMM
+from lit_qd.training.data.collector import Collector
 from lit_qd.training.data.online import OnlineData
 from lit_qd.types import Episode, Logs, Spaces, Transition, Window
 
@@ -35,8 +35,8 @@ class Explorer(TD3):
     """Visits as much as it can, and keeps it all. Its run folder is a dataset."""
 
     online = True
-    collection: ClassVar[dict[str, int]] = {"num_envs": 2, "random_steps": 4000, "n_steps": 3, "keep_physics": True}
     default_updates = 248_000  # With the random start, 500 000 steps.
+    sampler: Collector
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Explorer(TD3):
         self.neighbours, self.kth, self.raw_states = neighbours, kth, raw_states
         self.skills, self.confusion_weight = skills, confusion_weight
         self.factor = reward_scale or 1.0
-        self.eager_phases = ("main",) * (reward == "random")
+        self.eager_phases = ("main",) if reward == "random" else ()
 
     def build(self, profile: Profile, scaling: Scaling) -> Policy:
         if self.reward == "random":
@@ -105,10 +105,14 @@ class Explorer(TD3):
         }
         return APT(spaces, self.hidden_size, size, self.learning_rate, shapes[self.reward], self.neighbours, self.kth)
 
-    def study(self, data: OnlineData, max_steps: int | None) -> None:
-        self.data = data
-        if self.reward in ("behavioral", "renyi", "shannon") and data.batch_size <= self.neighbours:
-            raise InputError(f"batch_size is {data.batch_size}; raise it above neighbours, which is {self.neighbours}.")
+    def setup_data(self, data: OnlineData) -> Collector:
+        collector = data.collector(
+            self.population, self.default_batch_size, num_envs=2, random_steps=4000, n_steps=3, keep_physics=True
+        )
+        if self.reward in ("behavioral", "renyi", "shannon") and (size := collector.batch_size) <= self.neighbours:
+            raise InputError(f"batch_size is {size}; raise it above neighbours, which is {self.neighbours}.")
+        self.yardstick: Yardstick | None = None
+        return collector
 
     def update(self, batch: Window, phase: str) -> Logs:
         if self.reward == "random":
@@ -120,18 +124,14 @@ class Explorer(TD3):
         logs |= self.improve(seen, self.gamma ** batch.steps.to(reward.dtype))
         return logs | {"reward/intrinsic": reward, "reward/task": batch.reward}
 
-    @cached_property
-    def yardstick(self) -> Yardstick:
-        return Yardstick.of_task(self.data.task)
-
     def after_evaluation(self, population: Population, results: dict[str, Any], played: list[list[Episode]]) -> None:
-        replay = self.data.replay
+        replay, self.yardstick = self.sampler.replay, self.yardstick or Yardstick.of_task(self.sampler.task)
         visited: np.ndarray = replay.columns(replay.steps.rows)[0]
         results |= {"steps": replay.size} | self.yardstick.measure(visited)
 
     def finish(self, folder: RunFolder) -> dict[str, Any]:
         if not folder.dataset.exists():  # A resumed run may have written it already.
             description = f"Everything that an explorer with the {self.reward} reward visited."
-            episodes = self.data.replay.episodes(self.data.replay.size)
-            Recording(folder.dataset.name, self.data.task, None, description).write(folder.dataset, episodes)
+            episodes = self.sampler.replay.episodes(self.sampler.replay.size)
+            Recording(folder.dataset.name, self.sampler.task, None, description).write(folder.dataset, episodes)
         return {"datasets": {"dataset": str(folder.dataset)}}

@@ -19,7 +19,6 @@ from lit_qd.networks.optim import polyak
 from lit_qd.networks.policies import PlainPolicy, Policy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import StackedMLP
-from lit_qd.training.data.offline import OfflineData
 from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Spaces, Transition
@@ -107,8 +106,8 @@ class IQL(Learner):
         self.actor_optimizer = Adam(actors, self.learning_rate, cosine=True)
         return actors
 
-    def study(self, data: OfflineData, max_steps: int | None) -> None:
-        self.actor_optimizer.planned_steps = self.planned_updates(max_steps)
+    def setup_schedule(self) -> None:
+        self.actor_optimizer.planned_steps = self.planned_updates
 
     def update(self, batch: Transition, phase: str) -> Logs:
         return self.improve(batch, batch.reward)

@@ -13,8 +13,10 @@ from lit_qd.functional.distributions import Gaussian, cloning_loss
 from lit_qd.networks.critics import chosen
 from lit_qd.networks.policies import FixedOffsetPolicy, OffsetCategoricalPolicy, Policy
 from lit_qd.networks.scaling import Scaling
+from lit_qd.training.algorithm import SHORTEST_PLAN
 from lit_qd.training.data.offline import OfflineData
-from lit_qd.training.learner import SHORTEST_PLAN, Learner
+from lit_qd.training.data.samplers import Sampler
+from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Transition
 
@@ -32,9 +34,9 @@ def spread_evenly(count: int, size: int) -> Tensor:
     return (points / points.square().mean().sqrt().clamp_min(1e-12)).float()
 
 
-def supervised_updates(data: OfflineData) -> int:
+def supervised_updates(rows: int, batch_size: int) -> int:
     """Enough updates for 60 passes over the data, since more would fit its noise. From 1000 to 18 000."""
-    return min(18_000, max(SHORTEST_PLAN, 60 * len(data.dataset) // data.batch_size))
+    return min(18_000, max(SHORTEST_PLAN, 60 * rows // batch_size))
 
 
 class OffsetClones(Learner):
@@ -75,9 +77,12 @@ class OffsetClones(Learner):
         self.optimizer = Adam(policy.clone, self.learning_rate)
         return policy
 
-    def study(self, data: OfflineData, max_steps: int | None) -> None:
-        self.default_updates = supervised_updates(data)
-        self.optimizer.planned_steps = self.planned_updates(max_steps)
+    def setup_data(self, data: OfflineData) -> Sampler:
+        self.default_updates = supervised_updates(len(data.dataset), self.batch_size_for(data))
+        return super().setup_data(data)
+
+    def setup_schedule(self) -> None:
+        self.optimizer.planned_steps = self.planned_updates
 
     def update(self, batch: Transition, phase: str) -> Logs:
         policy = self.population.policy

@@ -7,9 +7,10 @@ The update is EDAC's without the gradient penalty. The policy is kept at every e
 - *medium-replay* is every step taken until then.
 """
 
-from dataclasses import replace
-from typing import Any, ClassVar
+from dataclasses import asdict, replace
+from typing import Any
 
+from lit_qd.checkpoint import Checkpoint
 from lit_qd.datasets.writing import Recording
 from lit_qd.envs.references import References
 from lit_qd.errors import require_range
@@ -18,8 +19,8 @@ from lit_qd.learners.edac import EDAC
 from lit_qd.networks.population import Population
 from lit_qd.rollouts.playing import random_return
 from lit_qd.rollouts.recording import record_population
+from lit_qd.training.data.collector import Collector
 from lit_qd.training.data.online import OnlineData
-from lit_qd.training.saving import write_population
 from lit_qd.types import Episode
 
 
@@ -27,7 +28,7 @@ class SAC(EDAC):
     """A single policy, learned by acting."""
 
     online = True
-    collection: ClassVar[dict[str, int]] = {"num_envs": 1, "random_steps": 10_000}
+    sampler: Collector
     default_updates = 1_000_000
 
     def __init__(
@@ -58,14 +59,14 @@ class SAC(EDAC):
         self.record_steps, self.medium_share = record_steps, medium_share
         self.records: list[dict[str, Any]] = []  # Each policy that evaluated better than all before it.
 
-    @property
-    def data(self) -> OnlineData:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
+    def setup_data(self, data: OnlineData) -> Collector:  # type: ignore[override]
+        self.records = []
+        return data.collector(self.population, self.default_batch_size, num_envs=1, random_steps=10_000)
 
     def after_evaluation(self, population: Population, results: dict[str, Any], played: list[list[Episode]]) -> None:
         score = results.get("mean_return")
         if score is not None and (not self.records or score > self.records[-1]["return"]):
-            self.records.append({"return": score, "steps": self.data.replay.size, "population": population.state()})
+            self.records.append({"return": score, "steps": self.sampler.replay.size, "population": population.state()})
 
     def finish(self, folder: RunFolder) -> dict[str, Any]:
         if not (self.records and self.record_steps):
@@ -83,19 +84,20 @@ class SAC(EDAC):
         paths = {name: folder.path / "datasets" / f"{name}-v0" for name in ("medium", "expert", "medium-replay")}
         for name, record in (("medium", medium), ("expert", expert)):
             population = Population.from_state(record["population"])
-            write_population(population, profile, folder.checkpoint.with_name(f"{name}.ckpt"))
+            policy = Checkpoint.of_policies(record["population"], asdict(profile), {})
+            policy.write(folder.checkpoint.with_name(f"{name}.ckpt"))
             if not paths[name].exists():  # A resumed run may have written it already.
                 recording = Recording(paths[name].name, task, references, f"SAC's {name} policy, sampled")
                 record_population(population, recording, paths[name], self.record_steps)
         if not paths["medium-replay"].exists():
             recording = Recording("medium-replay-v0", task, references, "SAC's replay buffer up to the medium policy")
-            recording.write(paths["medium-replay"], self.data.replay.episodes(medium["steps"]))
+            recording.write(paths["medium-replay"], self.sampler.replay.episodes(medium["steps"]))
         return {"datasets": {name: str(path) for name, path in paths.items()}}
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["records"] = self.records
+    def on_save_checkpoint(self, entries: dict[str, Any]) -> None:
+        super().on_save_checkpoint(entries)
+        Checkpoint(entries).best_policies = self.records
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self.records = checkpoint["records"]
+    def on_load_checkpoint(self, entries: dict[str, Any]) -> None:
+        super().on_load_checkpoint(entries)
+        self.records = Checkpoint(entries).best_policies

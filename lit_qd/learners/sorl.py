@@ -24,6 +24,7 @@ from lit_qd.networks.optim import polyak
 from lit_qd.networks.policies import BypassPolicy, PlainPolicy, Policy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.training.data.offline import OfflineData
+from lit_qd.training.data.samplers import EpisodeSampler, Sampler
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Transition
 
@@ -73,15 +74,16 @@ class SORL(IQL):
         self.styles = copy.deepcopy(actors).requires_grad_(False)
         return actors
 
-    def study(self, data: OfflineData, max_steps: int | None) -> None:
-        if data.batch_size % STEPS:
-            raise InputError(
-                f"batch_size is {data.batch_size}; SORL draws {STEPS} steps a trajectory, so use a multiple."
-            )
-        data.group(STEPS)
+    def setup_data(self, data: OfflineData) -> Sampler:
+        if (batch_size := self.batch_size_for(data)) % STEPS:
+            raise InputError(f"batch_size is {batch_size}; SORL draws {STEPS} steps a trajectory, so use a multiple.")
         if self.discrete:
-            self.default_updates = math.ceil(DISCRETE_EPOCHS * len(data.dataset) / data.batch_size)
-        self.first_stage = self.clustering_updates or self.planned_updates(max_steps) // 2
+            self.default_updates = math.ceil(DISCRETE_EPOCHS * len(data.dataset) / batch_size)
+        return EpisodeSampler(data.dataset, batch_size, STEPS)
+
+    def setup_schedule(self) -> None:
+        default = max(1, self.total_updates // 2)
+        self.first_stage = self.stage_length(self.values.optimizer, "clustering_updates", default)
 
     def phase(self, updates: int) -> str:
         return "clustering" if updates < self.first_stage else "improvement"
@@ -126,4 +128,5 @@ class SORL(IQL):
         return -(share * log_probs).sum(0).mean()
 
     def value_range(self, logs: dict[str, float]) -> tuple[float, float] | None:
-        return self.discounted_range(self.gamma, *[self.profile.spaces.pixels] * 2)
+        clipped = 1 if self.profile.spaces.pixels else 0  # Those rewards become their sign.
+        return self.discounted_range(self.gamma, clipped, clipped)

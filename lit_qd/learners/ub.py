@@ -28,6 +28,7 @@ from lit_qd.networks.policies import GaussianPolicy
 from lit_qd.networks.population import Population
 from lit_qd.networks.scaling import Scaling
 from lit_qd.training.data.offline import OfflineData
+from lit_qd.training.data.samplers import Sampler, UniformSampler
 from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam
 from lit_qd.types import Batch, Episode, Logs, Tagged
@@ -101,9 +102,9 @@ class UB(Learner):
         self.temperature_optimizer = Adam(self.log_temperature, self.learning_rate)
         return actors
 
-    def study(self, data: OfflineData, max_steps: int | None) -> None:
-        if self.descriptors:
-            data.tag(self.steering.bonuses(data.dataset))
+    def setup_data(self, data: OfflineData) -> Sampler:
+        bonuses = self.steering.bonuses(data.dataset) if self.descriptors else None
+        return UniformSampler(data.dataset, self.batch_size_for(data), tags=bonuses)
 
     def update(self, batch: Batch, phase: str) -> Logs:
         """Take one step of Algorithm 1 for all agents at once."""
@@ -171,7 +172,7 @@ class UB(Learner):
 
     def after_evaluation(self, population: Population, results: dict[str, Any], played: list[list[Episode]]) -> None:
         if self.descriptors and played:
-            results["descriptor_matches"] = self.steering.matches(played)
+            results["descriptor_matches"] = self.steering.matches(played, self.profile)
 
     def value_range(self, logs: dict[str, float]) -> tuple[float, float] | None:
         # Entropy lies between its target, −A, and that of uniform actions. Values still hold what it paid earlier,

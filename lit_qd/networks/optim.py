@@ -47,11 +47,7 @@ class Adam(nn.Module):
         steps = self.steps.add_(1).double()
         # Both bias corrections are folded into two scalars, which saves a pass over the weights.
         root = (1 - BETAS[1] ** steps).sqrt()
-        rate = self.learning_rate * root / (1 - BETAS[0] ** steps)
-        if self.planned_steps and self.cosine:
-            rate = rate * (1 + (math.pi * ((steps - 1) / self.planned_steps).clamp_max(1)).cos()) / 2
-        elif self.planned_steps:
-            rate = rate * torch.minimum(steps / 50, 2 - 2 * steps / self.planned_steps).clamp(0.02, 1)
+        rate = self._scheduled(self.learning_rate * root / (1 - BETAS[0] ** steps), steps)
         rate, floor = torch.stack([rate, EPSILON * root]).to(gradients[0].dtype)
         for index, (parameter, gradient) in enumerate(zip(self.targets(), gradients, strict=True)):
             mean, square = getattr(self, f"mean_{index}"), getattr(self, f"square_{index}")
@@ -60,6 +56,23 @@ class Adam(nn.Module):
             mean.lerp_(gradient, 1 - BETAS[0])
             square.mul_(BETAS[1]).addcmul_(gradient, gradient, value=1 - BETAS[1])
             parameter.addcmul_(torch.div(mean, square.sqrt().add_(floor)), rate, value=-1)
+
+    def _scheduled(self, rate: Tensor, steps: Tensor) -> Tensor:
+        if self.planned_steps and self.cosine:
+            return rate * (1 + (math.pi * ((steps - 1) / self.planned_steps).clamp_max(1)).cos()) / 2
+        if self.planned_steps:
+            return rate * torch.minimum(steps / 50, 2 - 2 * steps / self.planned_steps).clamp(0.02, 1)
+        return rate
+
+    def next_rate(self) -> float:
+        """The learning rate of the next step."""
+        steps = self.steps.double() + 1
+        return self._scheduled(torch.full_like(steps, self.learning_rate), steps).item()
+
+    def reset(self) -> None:
+        """Forget the moments, and start the schedule again."""
+        for buffer in self.buffers():
+            buffer.zero_()
 
 
 def clip_each(gradients: tuple[Tensor, ...], limit: float) -> tuple[Tensor, ...]:

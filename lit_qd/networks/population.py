@@ -1,7 +1,7 @@
 """Trained policies with their scaling: all that acting needs."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_qd.errors import InputError
+from lit_qd.errors import Diverged, InputError
+from lit_qd.networks.allocation import NoLargerThan
 from lit_qd.networks.policies import POLICIES, Policy, UniformPolicy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.types import Spaces
@@ -43,18 +44,27 @@ class Population(nn.Module):
         Observations with named parts may also be given as a dictionary of such arrays. Pixels are the latest
         four grey frames, [M, B, 4, 84, 84] from 0 to 255. Discrete actions come back as integers [M, B].
         """
-        return self(self._tensor(obs))
+        return self._apply_to(self, obs)
 
     @torch.no_grad()
     def sample(self, obs: Tensor | np.ndarray | Mapping[str, Any], generator: torch.Generator | None = None) -> Tensor:
         """Like `act`, with actions drawn from each agent's distribution."""
-        return self.scaling.native_action(self.policy.sample(self.scaling.obs(self._tensor(obs)), generator))
+        scaling, policy = self.scaling, self.policy
+        return self._apply_to(lambda raw: scaling.native_action(policy.sample(scaling.obs(raw), generator)), obs)
+
+    def _apply_to(self, act: Callable[[Tensor], Tensor], obs: Tensor | np.ndarray | Mapping[str, Any]) -> Tensor:
+        tensor = self._tensor(obs)
+        return act(tensor) if tensor.numel() else act(tensor.new_zeros(1, *self.spaces.obs_shape))[:, :0]
+
+    def _converted(self, array: Any) -> Tensor:
+        like = self.scaling.obs_mean
+        array = np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array  # torch takes no reversed view.
+        return torch.as_tensor(array, dtype=like.dtype, device=like.device)
 
     def _tensor(self, obs: Tensor | np.ndarray | Mapping[str, Any]) -> Tensor:
-        like = self.scaling.obs_mean
         if isinstance(obs, Mapping) and self.spaces.obs_parts:
-            obs = torch.cat([torch.as_tensor(_part(obs, name)).to(like) for name in self.spaces.obs_parts], -1)
-        tensor = torch.as_tensor(obs, dtype=like.dtype, device=like.device)
+            obs = torch.cat([self._converted(_part(obs, name)) for name in self.spaces.obs_parts], -1)
+        tensor = self._converted(obs)
         shape = self.spaces.obs_shape
         axes = len(shape) + 1  # With the batch.
         if tensor.ndim < axes or tensor.shape[1 - axes :] != shape or tensor.shape[:-axes] not in self._leading:
@@ -64,6 +74,17 @@ class Population(nn.Module):
                 f"but got {list(tensor.shape)}."
             )
         return tensor
+
+    @torch.no_grad()
+    def require_finite(self) -> None:
+        """Refuse weights that are not finite, or so large that they overflow on observations of an ordinary size."""
+        shape = 2 if self.spaces.pixels else 256, *self.spaces.obs_shape
+        obs = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(self.scaling.obs_mean)
+        # A choice is finite whatever its probabilities are.
+        chooses = self.spaces.action_choices and not isinstance(self.policy, UniformPolicy)
+        outputs = self.policy(obs).exp() if chooses else self.policy.act(obs)
+        if not all(tensor.isfinite().all() for tensor in (outputs, *self.state_dict().values())):
+            raise Diverged("the policies' actions are not finite")
 
     def agent(self, index: int) -> "Population":
         """A population of this one agent, with a copy of only the weights that it uses."""
@@ -95,7 +116,7 @@ class Population(nn.Module):
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Rebuild a population on the CPU, in float32, leaving the global random stream where it was."""
         spaces = Spaces(**state["spaces"])
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), NoLargerThan(state["weights"].values()):
             population = cls(POLICIES[state["policy"]](**state["sizes"]), Scaling(spaces), spaces)
         population.load_state_dict(state["weights"])
         return population.requires_grad_(False)

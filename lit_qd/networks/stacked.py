@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 from typing import Self
 
 import torch
@@ -39,7 +39,7 @@ class StackedMLP(MixedPrecision):
         super().__init__()
         self.activation, self.wide_head = nn.functional.silu if smooth else torch.relu_, wide_head
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        for fan_in, fan_out in pairwise([inputs, *[hidden_size] * depth]):
+        for fan_in, fan_out in pairwise(chain([inputs], repeat(hidden_size, depth))):
             self.weights.append(_uniform((2 if smooth else 1) * fan_in**-0.5, count, fan_in, fan_out))
             self.biases.append(torch.full((count, 1, fan_out), 0.1))
         self.weights.append(_uniform(head_scale, count, hidden_size, outputs))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lit_qd.checkpoint import read_checkpoint
+from lit_qd.checkpoint import Checkpoint
 from lit_qd.datasets.profile import Profile
 from lit_qd.datasets.writing import Recording
 from lit_qd.envs.catalog import MAZE
@@ -36,11 +36,11 @@ def record(name: str, path: Path) -> None:
     if name == MAZE_PLAY:
         Recording(name, Task(MAZE), None, "A noisy controller that wanders from cell to cell.").write(path, _wander())
         return
-    stored = read_checkpoint(POLICIES[name])
-    profile = Profile.from_dict(stored["profile"])
+    stored = Checkpoint.read(POLICIES[name])
+    profile = Profile.from_dict(stored.profile)
     assert profile.task is not None
     recording = Recording(name, profile.task, profile.references, "Sampled from a SAC policy that ships with lit_qd.")
-    record_population(Population.from_state(stored["population"]), recording, path, STEPS)
+    record_population(Population.from_state(stored.population), recording, path, STEPS)
 
 
 def _wander() -> list[Episode]:

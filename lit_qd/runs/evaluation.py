@@ -1,9 +1,12 @@
 """Evaluating a run or a population."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.holdout import probe_rows
@@ -14,8 +17,9 @@ from lit_qd.errors import InputError, require_positive, require_range
 from lit_qd.evaluation.off_policy.returns import GAMMA, UPDATES, estimate_returns
 from lit_qd.evaluation.population import measure, play
 from lit_qd.hardware import Accelerator, uses_cuda
+from lit_qd.learners.descriptors import Descriptors
 from lit_qd.networks.population import Population
-from lit_qd.runs.load import playable
+from lit_qd.runs.load import Run, playable
 from lit_qd.runs.subject import Subject, open_subject
 from lit_qd.sources import Source, load_dataset
 from lit_qd.types import Episode
@@ -95,10 +99,25 @@ def assess(
     probe = None if dataset is None else probe_rows(dataset, own and profile.held_out > 0)
     played = play(population, profile, episodes, seed)
     measures = measure(population, profile, played, probe, bandwidth)
+    if run and played:
+        measures |= _descriptor_matches(run, played)
     if dataset and (off_policy or not (profile.task or profile.spaces.pixels)):
         measures |= estimate_returns([population], dataset, gamma, updates, seed, accelerator)
     about = {"num_agents": population.num_agents, "updates": run.updates if run else None}
     return Assessment(about | measures | {"data": asdict(profile)}, profile, played)
+
+
+def _descriptor_matches(run: Run, played: list[list[Episode]]) -> dict[str, Any]:
+    """As `fit` gives them. A function that the checkpoint names is not called, so its row is NaN."""
+    settings = run.config["model"]["init_args"].get("descriptors") if run.config else None
+    if not (isinstance(settings, list) and settings and all(isinstance(setting, dict) for setting in settings)):
+        return {}
+    settings = [each | {"function": _unknown} if "function" in each else each for each in settings]
+    return {"descriptor_matches": Descriptors(settings, run.population.num_agents).matches(played, run.profile)}
+
+
+def _unknown(obs: Tensor, *_: Tensor) -> Tensor:
+    return obs.new_full((len(obs),), math.nan)
 
 
 def _logs(settings: dict[str, Any], profile: Profile, data: Logs | None) -> Dataset | None:

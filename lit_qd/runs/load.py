@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lit_qd.checkpoint import read_checkpoint
+from lit_qd.checkpoint import Checkpoint
 from lit_qd.datasets.profile import Profile
 from lit_qd.envs.spaces import require_match
 from lit_qd.envs.task import Task
-from lit_qd.errors import InputError
+from lit_qd.errors import Diverged, InputError
 from lit_qd.folder import RunFolder, find_checkpoint
 from lit_qd.networks.population import Population
 
@@ -31,15 +31,17 @@ class Run:
 
 def load_run(run: str | Path) -> Run:
     path = find_checkpoint(run)
-    checkpoint = read_checkpoint(path)
-    return Run(
-        Population.from_state(checkpoint["population"]),
-        Profile.from_dict(checkpoint["profile"]),
-        path,
-        checkpoint.get("config", {}),
-        checkpoint.get("global_step"),
-        checkpoint.get("callbacks", {}).get("Journal", {}),
-    )
+    checkpoint = Checkpoint.read(path)
+    with checkpoint.decoding():
+        population, profile = Population.from_state(checkpoint.population), Profile.from_dict(checkpoint.profile)
+    try:
+        population.require_finite()
+    except Diverged as error:
+        raise InputError(
+            f"{path} is from a run that diverged: {error}. Train again with a lower learning rate."
+        ) from None
+    updates = checkpoint.updates if checkpoint.config else None
+    return Run(population, profile, path, checkpoint.config, updates, checkpoint.journal)
 
 
 def load_population(run: str | Path) -> Population:

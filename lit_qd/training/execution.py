@@ -1,14 +1,15 @@
 """Running one update function eagerly, compiled, or replayed as a CUDA graph."""
 
+import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from lit_qd.training.processes import process_count
 from lit_qd.types import Batch, Logs
 
 Step = Callable[[Batch], Tensor]
@@ -70,24 +71,47 @@ def compiled(update: Update, example: Batch) -> Step:
     return lambda batch: kernel(*state, *batch)[0]
 
 
+@contextmanager
+def undone(update: Update, device: torch.device) -> Iterator[None]:
+    """Whatever updates on a CUDA `device` do to the weights and the random streams in here is taken back."""
+    state = [tensor.detach() for tensor in update.tensors().values()]
+    saved = [tensor.clone() for tensor in state]
+    try:
+        with torch.random.fork_rng([device]):
+            yield
+    finally:
+        for tensor, before in zip(state, saved):
+            tensor.copy_(before)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """An earlier graph that is destroyed during a capture invalidates it (pytorch#161037)."""
+    enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def captured(step: Step, update: Update, example: Batch) -> Step:
     """Record `step` as a CUDA graph, so that an update is one launch and the host never waits for it."""
     inputs = type(example)(*(field.clone() for field in example))
     device = example.obs.device
-    state = [tensor.detach() for tensor in update.tensors().values()]
-    # Capture needs warm-up runs on a side stream. Their effects on weights and the random stream are undone.
-    saved = [tensor.clone() for tensor in state]
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
-    with torch.random.fork_rng([device]):
+    with undone(update, device):
         stream.wait_stream(torch.cuda.current_stream(device))
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                step(inputs)
-        torch.cuda.current_stream(device).wait_stream(stream)
-        with torch.cuda.graph(graph):
-            logs = step(inputs)
-    for tensor, before in zip(state, saved):
-        tensor.copy_(before)
+        try:
+            with torch.cuda.stream(stream):  # Also puts the usual stream back, which a failed capture does not.
+                for _ in range(3):  # Capture needs these warm-up runs.
+                    step(inputs)
+                with _without_garbage_collection(), torch.cuda.graph(graph):
+                    logs = step(inputs)
+        finally:
+            torch.cuda.current_stream(device).wait_stream(stream)
 
     def replay(batch: Batch) -> Tensor:
         for static, field in zip(inputs, batch):
@@ -96,9 +120,3 @@ def captured(step: Step, update: Update, example: Batch) -> Step:
         return logs
 
     return replay
-
-
-def prepare(update: Update, example: Batch, compile: bool) -> Step:
-    """The fastest way to run `update` on batches like `example`."""
-    step: Step = compiled(update, example) if compile else update
-    return captured(step, update, example) if example.obs.is_cuda and process_count() == 1 else step

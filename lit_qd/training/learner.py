@@ -1,227 +1,291 @@
 """The base of every learner. It holds all the Lightning hooks, so that an algorithm's file holds only the algorithm."""
 
-import time
+import math
+import os
+import sys
 from contextlib import nullcontext
 from dataclasses import asdict
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, Self
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lit_qd.datasets.profile import Profile
-from lit_qd.errors import InputError
+from lit_qd import hardware
+from lit_qd.checkpoint import Checkpoint, opened_whole
+from lit_qd.errors import Diverged, InputError
 from lit_qd.evaluation.population import measure, play
-from lit_qd.folder import RunFolder
-from lit_qd.hardware import fast_float32
-from lit_qd.networks.policies import Policy
+from lit_qd.folder import find_checkpoint
+from lit_qd.networks.optim import Adam
 from lit_qd.networks.population import Population
-from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import MixedPrecision
+from lit_qd.training import length, resume
+from lit_qd.training.algorithm import Algorithm
+from lit_qd.training.compatibility import require_supported
 from lit_qd.training.data.module import DataModule
-from lit_qd.training.execution import Step, Update, prepare
-from lit_qd.training.processes import gathered, mean_over_processes
-from lit_qd.types import Batch, Episode, Logs
+from lit_qd.training.data.online import OnlineData
+from lit_qd.training.logs import TrainingLog
+from lit_qd.training.optim import Optimizers
+from lit_qd.training.processes import gathered
+from lit_qd.training.settings import Settings, class_path, plain
+from lit_qd.training.stored import stored_settings
+from lit_qd.training.updates import Updates
+from lit_qd.types import Batch
 
-SHORTEST_PLAN = 1000
+_PLAIN = str, int, type(None)
 
 
-def evaluation_due(trainer: Trainer) -> bool:
-    return trainer.enable_validation and trainer.global_step % (trainer.val_check_batch or 1) == 0
-
-
-class Learner(LightningModule):
-    """An algorithm that trains a population. One Lightning step is one update.
+class Learner(Algorithm, Settings, LightningModule):
+    """An algorithm that trains a population, under any Lightning Trainer. One Lightning step is one update.
 
     A subclass keeps each constructor argument as an attribute of the same name, and implements `build` and `update`.
-    """
+    `Algorithm` lists what else it may provide.
 
-    online: ClassVar[bool] = False  # Whether it trains on `OnlineData`.
-    default_updates = 1_000_000
-    default_batch_size = 256
-    actions: ClassVar[tuple[str, ...]] = ("continuous",)  # The kinds it learns: continuous, discrete or both.
-    collection: ClassVar[dict[str, int]] = {}  # What an online learner asks of `OnlineData.serve`.
-    eager_phases: tuple[str, ...] = ()  # Phases that are never compiled.
-    population: Population
-    profile: Profile
+    Attributes:
+        run_config: The settings of the latest fit, as a run's `config.yaml` has them.
+        provenance: Every stretch of training that the weights have had; see `resume`.
+        changes_on_resume: The checkpoint's value of each setting that the latest fit has changed.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.compiles = False
-        self.preparation_seconds = 0.0  # Spent on compiling and capturing.
-        self._steps: dict[str, tuple[Update, Step]] = {}
-        self._totals: dict[str, tuple[Tensor, int]] = {}
-        self._random_state: dict[str, Tensor] = {}  # With the `local_state`, of a process that resumes.
+        self.run_config: dict[str, Any] = {}
+        self.provenance: list[resume.Stretch] = []
+        self.changes_on_resume: dict[str, Any] = {}
+        self.training_log = TrainingLog()
+        self._data: DataModule | None = None
+        self._stage: str | None = None
+        self._resumed: dict[str, Tensor] | None = None  # This process's stored state, until training takes it up.
 
-    # What an algorithm provides.
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning sets a name on its module some twenty times an update, and a module's checks make that slow."""
+        if isinstance(value, _PLAIN) and name in self.__dict__:
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
-    def build(self, profile: Profile, scaling: Scaling) -> Policy:
-        """Create the networks and optimisers, fill in `scaling` if the algorithm rescales, and return the policy."""
-        raise NotImplementedError
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the weights, and not the latest fit's data, environments or kernels."""
+        state = {name: value for name, value in super().__getstate__().items() if name not in ("sampler", "updates")}
+        return state | {"_data": None, "_stage": None}
 
-    def study(self, data: Any, max_steps: int | None) -> None:
-        """Look at the whole of the data and plan the run, after `build` and before a checkpoint is loaded."""
+    def forward(self, obs: Any) -> Tensor:
+        """The population's deterministic actions; see `Population.act`."""
+        return self.population.act(obs)
 
-    def update(self, batch: Any, phase: str) -> Logs:
-        """Learn from one scaled batch, in place. Each logged tensor is averaged over its elements and over updates.
+    def evaluate(self, data: DataModule, keep: bool = True) -> dict[str, Any]:
+        """Measure the policies exactly as a saved copy of them would act. The first process does it for all."""
+        results: dict[str, Any] | Diverged = {}
+        try:
+            if self.global_rank == 0:
+                with torch.autocast("cpu", enabled=False), torch.inference_mode(False), torch.no_grad():
+                    population = Population.from_state(self.population.state())
+                    population.require_finite()
+                    played = play(population, data.profile, data.eval_episodes)
+                    results = measures = measure(population, data.profile, played, data.probe())
+                    if keep:
+                        self.after_evaluation(population, measures, played)
+        except Diverged as error:
+            results = error
+        if isinstance(first := gathered(results)[0], Diverged):
+            raise first
+        return first
 
-        This may be traced once and replayed, so it keeps shapes fixed and never reads a tensor's value.
-        """
-        raise NotImplementedError
+    # Setting up. Lightning calls `setup`, then loads any checkpoint, then calls `configure_optimizers`.
 
-    def phase(self, updates: int) -> str:
-        """Which kind of update follows the first `updates`. Each kind is traced separately."""
-        return "main"
+    def configure_callbacks(self) -> list[Any]:
+        if self.trainer.state.fn == "fit":  # No hook comes earlier.
+            require_supported(self.trainer, type(self).__name__, self.online)
+        return []
 
-    def begin(self, phase: str) -> None:
-        """Called before an update whose phase differs from the last one's. Unlike an update, it may read values."""
-
-    def work(self, updates: int) -> float:
-        """The cost of the first `updates`, in any unit, for estimating the time left."""
-        return updates
-
-    def value_range(self, logs: dict[str, float]) -> tuple[float, float] | None:
-        """The range that rewards and bonuses allow for the logged `q/mean`, if the algorithm knows one."""
-        return None
-
-    def after_evaluation(self, population: Population, results: dict[str, Any], played: list[list[Episode]]) -> None:
-        """Called with the population just measured and the episodes it played. It may add to `results`."""
-
-    def local_state(self) -> dict[str, Tensor]:
-        """The buffers that rightly differ between the processes of one run, which each saves for itself."""
-        return {}
-
-    def finish(self, folder: RunFolder) -> dict[str, Any]:
-        """Write whatever else a finished run leaves in its folder, and return entries for `results.json`."""
-        return {}
-
-    # What the base provides.
-
-    def bind(self, profile: Profile) -> None:
-        """Size the learner for its data."""
-        if hasattr(self, "profile"):
-            if profile.spaces != self.profile.spaces:
-                raise InputError(f"This learner was built for {self.profile.spaces}, not {profile.spaces}.")
-            return
-        if profile.spaces.action_choices and "discrete" not in self.actions:
-            remedy = (
-                "Name an environment whose actions are a vector." if self.online else "Use --model=DiscreteUB or SORL."
-            )
+    def setup(self, stage: str) -> None:
+        trainer, name = self.trainer, type(self).__name__
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, DataModule) or self.online != isinstance(data, OnlineData):
             raise InputError(
-                f"{type(self).__name__} needs continuous actions, but the data has {profile.spaces}. {remedy}"
+                f"{name} trains on {'OnlineData' if self.online else 'OfflineData'}; pass that as the data."
             )
-        if not profile.spaces.action_choices and "continuous" not in self.actions:
-            raise InputError(
-                f"{type(self).__name__} needs discrete actions, but the data has {profile.spaces}. "
-                "Use --model=UB, or the quicker AnchoredUB."
-            )
-        self.profile = profile
-        scaling = Scaling(profile.spaces)
-        self.population = Population(self.build(profile, scaling), scaling, profile.spaces)
+        if type(self).configure_optimizers is not Learner.configure_optimizers:
+            raise InputError(f"{name} may not override configure_optimizers; make its optimisers in build.")
+        self.cpu().bind(data.profile)
+        if data is not self._data or (stage == "fit" and not trainer.global_step):
+            self.sampler = self.setup_data(data)
+        self._data, self._stage, self._resumed, self.changes_on_resume = data, stage, None, {}
+        if stage == "fit":
+            self.total_updates = length.total_updates(trainer, self.default_updates)
 
-    def planned_updates(self, max_steps: int | None) -> int:
-        """The length of run that schedules are fitted to. A very short run is a trial, which stops part of the way."""
-        return max(max_steps or self.default_updates, SHORTEST_PLAN)
+    def configure_optimizers(self) -> Any:
+        trainer = self.trainer
+        if self._resumed is None:
+            if trainer.global_step not in (0, self.updates_made):
+                raise InputError(f"This Trainer has made {trainer.global_step} updates already; make a new one.")
+            self._record(self.updates_made, self._describe_fit())
+            if not trainer.global_step:  # As anywhere in Lightning, a new fit keeps the weights and not the optimisers.
+                self.updates_made = 0
+                for module in self.modules():
+                    if isinstance(module, Adam):
+                        module.reset()
+        self.setup_schedule()
+        self.training_log = TrainingLog(staged=type(self).phase is not Algorithm.phase)
+        self.updates = Updates(self, trainer)
+        return Optimizers(self)
 
-    def discounted_range(self, gamma: float, below: float = 0, above: float = 0) -> tuple[float, float] | None:
-        """The values that the scaled rewards allow, if bonuses take up to `below` from a step or add up to `above`."""
-        if not (self.profile.statistics and gamma < 1):
-            return None
-        statistics, scale = self.profile.statistics, self.population.scaling.reward_scale.item()
-        low, high = statistics.reward_min / scale - below, statistics.reward_max / scale + above
-        return min(low, 0) / (1 - gamma), max(high, 0) / (1 - gamma)
-
-    def set_compute_dtype(self, dtype: torch.dtype | None) -> None:
-        for module in self.modules():
-            if isinstance(module, MixedPrecision):
-                module.compute_dtype = dtype
-
-    def as_update(self, phase: str) -> Update:
-        """One phase's update, on batches in the data's own units."""
-        return Update(self, lambda batch: self.update(self.population.scaling(batch), phase))
-
-    def take_logs(self) -> dict[str, float]:
-        """The mean of each logged value since the last call. This waits for the device."""
-        totals, self._totals = self._totals, {}
-        logs = {
-            name: value / count
-            for phase, (total, count) in totals.items()
-            for name, value in zip(self._steps[phase][0].names, mean_over_processes(total)[0].tolist())
+    def _describe_fit(self, seed: int | None = None) -> resume.Stretch:
+        """Fill in `run_config`. The seed is by default the one that `seed_everything` was given."""
+        trainer, data, ambient = self.trainer, self._data, os.environ.get("PL_GLOBAL_SEED")
+        assert data is not None
+        self.run_config = {
+            "seed_everything": seed if seed is not None else False if ambient is None else int(ambient),
+            "model": {"class_path": class_path(type(self)), "init_args": plain(dict(self.hparams))},
+            "data": dict(data.hparams) | self.sampler.settings(),
+            "trainer": {"max_steps": self.total_updates, "precision": trainer.precision},
         }
-        if "q/mean" in logs and (allowed := self.value_range(logs)):
-            logs["q/allowed_min"], logs["q/allowed_max"] = allowed
-        return logs
+        return resume.stretch(self.run_config, self.profile.sources, trainer.precision, trainer.world_size)
 
-    def evaluate(self, data: DataModule) -> dict[str, Any]:
-        """Measure the current policies exactly as a saved copy of them would act. The first process does it for all."""
-        return gathered(self._evaluate(data) if self.global_rank == 0 else None)[0]
+    def _record(self, updates: int, stretch: resume.Stretch) -> None:
+        """End the latest stretch at `updates`, and begin another."""
+        *earlier, latest = self.provenance or [{}]
+        self.provenance = [*earlier, latest | {"updates": updates}, stretch] if updates else [*earlier, stretch]
 
-    def _evaluate(self, data: DataModule) -> dict[str, Any]:
-        population = Population.from_state(self.population.state())
-        with torch.autocast("cpu", enabled=False):
-            played = play(population, data.profile, data.eval_episodes)
-            results = measure(population, data.profile, played, data.probe())
-        self.after_evaluation(population, results, played)
-        return results
+    # Training and evaluating.
 
-    # Lightning's hooks.
-
-    def configure_optimizers(self) -> list[Any]:
-        return []  # Optimiser steps are part of `update`.
+    def on_fit_start(self) -> None:
+        if self.updates_made >= self.total_updates:
+            self.trainer.should_stop = True
+        elif self.total_updates <= self.first_stage and self.trainer.is_global_zero:
+            print(f"The run will stop inside its first stage, which takes {self.first_stage} updates.", file=sys.stderr)
 
     def on_train_start(self) -> None:
-        self._steps.clear()
-        self.set_compute_dtype(torch.bfloat16 if self.trainer.precision == "bf16-mixed" else None)
-        random_state, self._random_state = self._random_state, {}
-        rank = self.trainer.global_rank
-        if rank and not random_state:  # All have built the same networks, and from here on draw different batches.
+        hardware.keep_freed_memory()
+        for module in self.modules():
+            if isinstance(module, MixedPrecision):
+                module.compute_dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else None
+        self.sampler.move_to(self.trainer.strategy.root_device)
+        state, rank = self._resumed or {}, self.trainer.global_rank
+        if rank and not state:  # All have built the same networks, and from here on draw different batches.
             torch.manual_seed(int(torch.randint(2**62, ())) + rank)
         for name, buffer in self.local_state().items():
-            buffer.copy_(random_state.get(name, buffer))
-        if "cpu" in random_state:
-            torch.set_rng_state(random_state["cpu"])
-        if "cuda" in random_state and self.on_gpu:
-            torch.cuda.set_rng_state(random_state["cuda"], self.device)
+            buffer.copy_(state.get(name, buffer))
+        if "cpu" in state:
+            torch.set_rng_state(state["cpu"])
+        if "cuda" in state and self.on_gpu:
+            torch.cuda.set_rng_state(state["cuda"], self.device)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if isinstance(batch, Batch) and batch.obs.device != device:
+            return type(batch)(*(field.to(device) for field in batch))
+        return batch
 
     def training_step(self, batch: Batch) -> None:
-        trainer = self.trainer
-        phase = self.phase(trainer.global_step)
+        trainer, made, phase = self.trainer, self.updates_made, self.phase(self.updates_made)
+        if self.training_log.holds_step:
+            self.training_log.withdraw_step(self)
         # The networks choose each layer's precision themselves.
         with torch.autocast(batch.obs.device.type, enabled=False):
-            if trainer.global_step and phase != self.phase(trainer.global_step - 1):
+            if made and phase != self.phase(made - 1):
                 self.begin(phase)
-            if phase not in self._steps:
-                started, update = time.perf_counter(), self.as_update(phase)
-                self._steps[phase] = update, prepare(update, batch, self.compiles and phase not in self.eager_phases)
-                self.preparation_seconds += time.perf_counter() - started
-            with nullcontext() if trainer.precision == "bf16-mixed" else fast_float32():
-                logs = self._steps[phase][1](batch)
-        total, count = self._totals.get(phase, (0, 0))
-        self._totals[phase] = total + logs, count + 1
-        # Lightning counts steps of its own optimisers, of which there are none.
-        trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.increment_completed()
+            self.optimizers().step(lambda: self.updates.make(batch, phase))  # type: ignore[union-attr]
+        self.updates_made = made = made + 1
+        if made >= self.total_updates:
+            trainer.should_stop = True  # Lightning then evaluates once more.
+        if trainer.should_stop or made % (trainer.log_every_n_steps or length.EPOCH) == 0:  # type: ignore[attr-defined]
+            self._log_means()
 
-    def validation_step(self, *_: Any) -> dict[str, Any] | None:
-        trainer = self.trainer
-        # Lightning asks for one more validation when told to stop, which should not delay the checkpoint.
-        if trainer.should_stop and not evaluation_due(trainer):
-            return None
-        return self.evaluate(trainer.datamodule)  # type: ignore[attr-defined]
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self.trainer.should_stop:  # Perhaps a callback has only just said so.
+            self._log_means()
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        random_state = {"cpu": torch.get_rng_state()}
-        if self.on_gpu:
-            random_state["cuda"] = torch.cuda.get_rng_state(self.device)
-        checkpoint |= {
-            "population": self.population.state(),
-            "profile": asdict(self.profile),
-            "random_state": random_state,
+    def _log_means(self) -> None:
+        """A call of `self.log` costs as much as a small update, so values add up on the device until they are due."""
+        if means := self.updates.take_means():
+            if "q/mean" in means and (allowed := self.value_range(means)):
+                means["q/allowed_min"], means["q/allowed_max"] = allowed
+            if broken := [name for name, value in means.items() if not math.isfinite(value)]:
+                raise Diverged(f"{broken[0]} is {means[broken[0]]}")
+        self.training_log.write(self, means or self.training_log.latest)
+
+    def on_train_end(self) -> None:
+        self.updates.release()
+        self.sampler.move_to(torch.device("cpu"))
+
+    def validation_step(self, *_: Any) -> dict[str, Any]:
+        assert self._data is not None
+        results = self.evaluate(self._data, keep=not self.trainer.sanity_checking)
+        self.training_log.write_evaluation(self, results, self.updates_made)
+        return results
+
+    # Checkpoints.
+
+    def on_save_checkpoint(self, entries: dict[str, Any]) -> None:
+        if not all(tensor.isfinite().all() for tensor in self.state_dict().values()):
+            raise Diverged("the weights are no longer finite")
+        self.population.require_finite()
+        checkpoint = Checkpoint.of_policies(self.population.state(), asdict(self.profile), entries)
+        checkpoint.config, checkpoint.provenance = self.run_config, self.provenance
+        if checkpoint.resumable:
+            own = {"cpu": torch.get_rng_state()} | {name: x.cpu() for name, x in self.local_state().items()}
+            if self.on_gpu:
+                own["cuda"] = torch.cuda.get_rng_state(self.device)
+            checkpoint.process_states, checkpoint.replay = gathered(own), self.sampler.state_dict()
+
+    def on_load_checkpoint(self, entries: dict[str, Any]) -> None:
+        path = self.trainer.ckpt_path if self._stage else None
+        checkpoint = Checkpoint.checked(entries, str(path or "The checkpoint"))
+        if path and Path(path).is_file():
+            with opened_whole(Path(path)):  # Lightning's own reader does not notice damage.
+                pass
+        resume.size_for(checkpoint, self)
+        with checkpoint.decoding():
+            self.provenance, self.updates_made = resume.stored_provenance(checkpoint), checkpoint.updates
+            scaling, before = self.population.scaling, self.population.state()["weights"]
+            self.load_state_dict(checkpoint.weights)
+            rescaled = any(not torch.equal(x, before[f"scaling.{name}"]) for name, x in scaling.state_dict().items())
+        if self._data and rescaled:  # It must see its data in the units that the weights were trained in.
+            self.sampler = self.setup_data(self._data)
+        if self._stage == "fit":
+            self._resume(checkpoint)
+        else:
+            self.run_config = checkpoint.config
+        if self._data and checkpoint.replay:
+            with checkpoint.decoding():
+                self.sampler.load_state_dict(checkpoint.replay)
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        resume.require_training_state(checkpoint)
+        stretch = self._describe_fit(checkpoint.config["seed_everything"])  # The random streams go on.
+        with checkpoint.decoding():
+            self.changes_on_resume = resume.changes(self.provenance[-1], stretch)
+        resume.require_effect(self.changes_on_resume, checkpoint, self)
+        if self.changes_on_resume and checkpoint.updates < self.total_updates:
+            self._record(checkpoint.updates, stretch)
+        self._resumed = dict(enumerate(checkpoint.process_states)).get(self.trainer.global_rank, {})
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: str | torch.device | None = None,
+        weights_only: bool | None = None,
+        strict: bool | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """The learner of a run folder or checkpoint, by default on the CPU. Keyword arguments replace its settings.
+
+        Lightning's own version would build whatever the file names. Here it is always read as data, and whole.
+        """
+        if strict is False:
+            raise InputError("A learner's networks belong together, so they cannot be loaded with strict=False.")
+        checkpoint = Checkpoint.read(find_checkpoint(checkpoint_path))
+        resume.require_same_learner(checkpoint, cls)
+        stored = stored_settings("model", cls, checkpoint.config["model"]["init_args"], kwargs, "pass {1} yourself")
+        with nullcontext() if kwargs else checkpoint.decoding():
+            learner = cls(**stored, **kwargs)
+        learner.on_load_checkpoint(checkpoint.entries)
+        before = checkpoint.config["model"]["init_args"]
+        changed = {
+            f"model.{name}": before[name] for name in kwargs.keys() & before if learner.hparams[name] != before[name]
         }
-        if self.trainer.world_size > 1:
-            own = random_state | {name: buffer.cpu() for name, buffer in self.local_state().items()}
-            checkpoint["other_processes"] = gathered(own)[1:]
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        states = [checkpoint["random_state"], *checkpoint.get("other_processes", [])]
-        self._random_state = dict(enumerate(states)).get(self.trainer.global_rank, {})
+        resume.require_adjustable(changed, checkpoint, learner)
+        return learner.to(map_location or "cpu")

@@ -1,10 +1,12 @@
 """What the processes of one run say to each other. With a single process, all of it does nothing."""
 
 import atexit
+import os
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy, Strategy
 from torch import Tensor, distributed
 
@@ -38,6 +40,10 @@ def gathered(value: Any) -> list[Any]:
 class Synchronised(DDPStrategy):
     """Lightning's DDP without its wrapper. Updates step their own optimisers, which average the gradients."""
 
+    def setup_distributed(self) -> None:
+        super().setup_distributed()
+        atexit.register(_disconnect)
+
     def configure_ddp(self) -> None:
         assert self.model is not None
         for tensor in self.model.state_dict().values():
@@ -51,14 +57,26 @@ def choose_strategy(name: str, devices: list[int] | str | int, num_nodes: int, c
         devices = torch.cuda.device_count() if cuda else 1
     listed = devices.rstrip(",").split(",") if isinstance(devices, str) and "," in devices else devices
     several = len(listed) > 1 if isinstance(listed, list) else str(listed) != "1"
-    return Synchronised() if several or num_nodes > 1 else "auto"
+    if not several and num_nodes == 1:
+        return "auto"
+    # Slurm's single task is like a shell: the other processes are ours to start.
+    alone = os.environ.get("SLURM_NTASKS") == "1" and num_nodes == 1 and not TorchElasticEnvironment.detect()
+    return Synchronised(cluster_environment=LightningEnvironment() if alone else None)
 
 
-def connect(trainer: Trainer) -> None:
-    """Start the other processes and join them. Lightning would do it later, after we need to agree on a folder."""
-    if launcher := trainer.strategy.launcher:
-        launcher.launch(trainer.strategy.setup_environment, trainer=trainer)
-        atexit.register(_disconnect)
+def require_launched(trainer: Trainer) -> None:
+    """Refuse a scheduler's job that has another number of processes than the trainer is to use."""
+    cluster = getattr(trainer.strategy, "cluster_environment", None)
+    if cluster and cluster.creates_processes_externally:
+        cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
+        if (
+            not isinstance(cluster, LightningEnvironment)
+            and trainer.world_size != trainer.num_devices * trainer.num_nodes
+        ):
+            raise InputError(
+                f"The job has {trainer.world_size} processes, not devices × num_nodes = "
+                f"{trainer.num_devices * trainer.num_nodes}. Ask the scheduler for one task for each device."
+            )
 
 
 def _disconnect() -> None:

@@ -1,61 +1,142 @@
-"""Deciding whether, and where, a checkpoint can be continued."""
+"""What produced a learner's weights, and whether a checkpoint can be continued.
 
-from pathlib import Path
-from typing import Any
+A learner's *provenance* lists the stretches of its training, oldest first. Within a stretch, the settings, the data and
+the number of devices stayed the same. Each but the last also has the number of `updates` at which it ended.
+"""
 
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from lit_qd.checkpoint import Checkpoint
 from lit_qd.datasets.profile import Profile
 from lit_qd.errors import InputError
-from lit_qd.folder import RunFolder
-from lit_qd.networks.population import Population
-from lit_qd.training.learner import Learner
+from lit_qd.networks.allocation import NoLargerThan
+from lit_qd.training.settings import arguments, class_path
+
+if TYPE_CHECKING:
+    from lit_qd.training.learner import Learner
+
+Stretch = dict[str, Any]
+_SPENT_AT_THE_START = "data.num_envs", "data.random_steps"
 
 
-def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """The settings of the run that wrote a checkpoint."""
-    if "config" not in checkpoint:
-        raise InputError("This checkpoint holds policies alone, so it cannot be resumed; use the run's last.ckpt.")
-    return checkpoint["config"]
+def stretch(config: dict[str, Any], sources: list[dict[str, Any]], precision: str | None, devices: int) -> Stretch:
+    return {
+        "seed": config["seed_everything"],
+        "model": config["model"]["init_args"],
+        "data": config["data"],
+        "sha256": [source["sha256"] for source in sources],
+        "max_steps": config["trainer"]["max_steps"],
+        "precision": precision,
+        "devices": devices,
+    }
 
 
-def restore_scaling(checkpoint: dict[str, Any], learner: Learner) -> None:
-    """Make the learner study its data in the units that the checkpoint's weights were trained in."""
-    if (spaces := Profile.from_dict(checkpoint["profile"]).spaces) != learner.profile.spaces:
-        raise InputError(
-            f"The checkpoint has {spaces}, but the data has {learner.profile.spaces}; resume with the run's own data."
-        )
-    learner.population.scaling.load_state_dict(Population.from_state(checkpoint["population"]).scaling.state_dict())
+def stored_provenance(checkpoint: Checkpoint) -> list[Stretch]:
+    """Before version 3 a checkpoint knew only its latest settings, and its precision only if that was given."""
+    if checkpoint.provenance or not checkpoint.config:
+        return list(checkpoint.provenance)
+    config, precision = checkpoint.config, checkpoint.config["trainer"].get("precision")
+    precision = "32-true" if precision in (32, "32") else precision
+    return [stretch(config, checkpoint.profile["sources"], precision, len(checkpoint.process_states))]
 
 
-def require_compatible(checkpoint: dict[str, Any], config: dict[str, Any], learner: Learner) -> None:
-    """Refuse to load weights into networks of another shape, or to resume past the end."""
-    before, now = stored_config(checkpoint)["model"], config["model"]
-    if before["class_path"] != now["class_path"]:
-        raise InputError(f"The checkpoint holds {before['class_path']}, not {now['class_path']}; resume with the same.")
-    if _shapes(checkpoint["state_dict"]) != _shapes(learner.state_dict()):
-        changed = [f"{key}={value}" for key, value in before["init_args"].items() if now["init_args"].get(key) != value]
-        raise InputError(f"The checkpoint's networks have other sizes; resume with {', '.join(changed)}.")
-    if checkpoint["global_step"] > config["trainer"]["max_steps"]:
-        raise InputError(
-            f"The checkpoint is at update {checkpoint['global_step']}, past max_steps="
-            f"{config['trainer']['max_steps']}. Raise --trainer.max_steps, which counts from the start of the run."
-        )
+def changes(before: Stretch, now: Stretch) -> dict[str, Any]:
+    """The earlier value of everything that differs. A setting that did not exist then is no change."""
+    changed = {
+        f"{group}.{name}": value
+        for group in ("model", "data")
+        for name, value in before[group].items()
+        if now[group].get(name) != value
+    }
+    others = "sha256", "max_steps", "precision", "devices"
+    return changed | {name: before[name] for name in others if before[name] not in (None, now[name])}
 
 
-def continues_in_place(
-    path: Path, checkpoint: dict[str, Any], config: dict[str, Any], profile: Profile, root: Path
-) -> bool:
-    """Whether this is the same run going on. Otherwise it gets a new folder, and the old one stays as it is."""
-    folder, before = RunFolder.around(path), checkpoint["config"]
-    extended = before["trainer"]["max_steps"] == checkpoint["global_step"] < config["trainer"]["max_steps"]
-    return (
-        folder.checkpoint == path.absolute()
-        and folder.path.parent.resolve() == root.resolve()
-        and before["model"]["init_args"].items() <= config["model"]["init_args"].items()
-        and before["data"].items() <= config["data"].items()
-        and profile.has_data(checkpoint["profile"]["sources"])
-        and not extended
-    )
+def require_training_state(checkpoint: Checkpoint) -> None:
+    if not (checkpoint.config and checkpoint.resumable):
+        raise InputError(f"{checkpoint.name} holds weights alone, so it cannot be resumed; use the run's last.ckpt.")
+
+
+def require_same_learner(checkpoint: Checkpoint, kind: type) -> None:
+    if not checkpoint.config:
+        raise InputError(f"{checkpoint.name} holds policies alone; open it with lit_qd.load_population.")
+    if (before := checkpoint.config["model"]["class_path"]) != class_path(kind):
+        raise InputError(f"{checkpoint.name} holds {before[:80]}, not {class_path(kind)}; use the same learner.")
+
+
+def size_for(checkpoint: Checkpoint, learner: "Learner") -> None:
+    """Build the learner's networks for a checkpoint, or refuse it. What the file does not hold is never allocated."""
+    require_same_learner(checkpoint, type(learner))
+    with checkpoint.decoding():
+        profile, agents = Profile.from_dict(checkpoint.profile), checkpoint.population["sizes"]["num_agents"]
+        if hasattr(learner, "profile") and profile.spaces != learner.profile.spaces:
+            raise InputError(
+                f"The checkpoint has {profile.spaces}, but the data has {learner.profile.spaces}; use the run's own."
+            )
+        try:
+            if getattr(learner, "num_agents", agents) == agents and not hasattr(learner, "profile"):
+                with NoLargerThan(checkpoint.weights.values()):
+                    learner.bind(profile)
+        except MemoryError:
+            raise _other_sizes(checkpoint, learner) from None
+        if _shapes(learner.state_dict()) != _shapes(checkpoint.weights):
+            raise _other_sizes(checkpoint, learner)
 
 
 def _shapes(state: dict[str, Any]) -> dict[str, Any]:
     return {name: tensor.shape for name, tensor in state.items()}
+
+
+def _other_sizes(checkpoint: Checkpoint, learner: "Learner") -> InputError:
+    now, before = learner.hparams, checkpoint.config["model"]["init_args"]
+    if changed := [f"{name}={value}" for name, value in before.items() if now.get(name) != value]:
+        return InputError(f"The checkpoint's networks have other sizes; resume with {', '.join(changed)}.")
+    return checkpoint.damaged("its networks are not those that its settings describe")
+
+
+def require_effect(changed: dict[str, Any], checkpoint: Checkpoint, learner: "Learner") -> None:
+    """Refuse to resume past the end, or with a new setting that the weights would never feel."""
+    if checkpoint.updates > learner.total_updates:
+        raise InputError(
+            f"The checkpoint is at update {checkpoint.updates}, past max_steps={learner.total_updates}. "
+            "Raise --trainer.max_steps, which counts from the start of the run."
+        )
+    require_adjustable(changed, checkpoint, learner)
+    if checkpoint.updates == learner.total_updates and (idle := changed.keys() - {"max_steps", "devices"}):
+        name = min(idle)
+        what = "other data" if name == "sha256" else f"another {name} than {changed[name]}"
+        raise InputError(
+            f"The checkpoint has made all {checkpoint.updates} updates, so {what} would have no effect. "
+            "Raise --trainer.max_steps to train on, or use lit-qd evaluate to measure it."
+        )
+
+
+def require_adjustable(changed: dict[str, Any], checkpoint: Checkpoint, learner: "Learner") -> None:
+    """Refuse a change to a setting whose whole effect is in the checkpoint already."""
+    for name, value in changed.items():
+        group, _, setting = name.partition(".")
+        if name in _SPENT_AT_THE_START or (group == "model" and _shapes_the_start(checkpoint, learner, setting, value)):
+            raise InputError(
+                f"{name} acts only at the start of a run, so stored weights cannot take another. "
+                f"Resume with {setting}={value}, or start a new run."
+            )
+
+
+def _shapes_the_start(checkpoint: Checkpoint, learner: "Learner", name: str, before: Any) -> bool:
+    """Whether a setting changes the tensors that a learner starts from, all of which a checkpoint replaces."""
+    now = arguments(learner)
+    if name not in now or not isinstance(before, int | float | None):
+        return False
+    states = []
+    for settings in now, now | {name: before}:
+        with checkpoint.decoding(), torch.random.fork_rng(devices=[]), NoLargerThan(checkpoint.weights.values()):
+            torch.default_generator.manual_seed(0)
+            try:
+                fresh = type(learner)(**settings)
+            except InputError:  # It cannot be changed on its own.
+                return False
+            fresh.bind(learner.profile)
+        states.append(list(fresh.state_dict().values()))
+    return len(states[0]) != len(states[1]) or not all(map(torch.equal, *states))

@@ -44,16 +44,18 @@ class Imagination(nn.Module):
     obs: Tensor  # [M, P, O]
     age: Tensor  # [M, P], or −1 once an episode has ended.
 
-    def __init__(
-        self, num_agents: int, episodes: int, horizon: int, ground: Ground, length: float, longest: int
-    ) -> None:
+    def __init__(self, num_agents: int, episodes: int, horizon: int, obs_size: int) -> None:
         super().__init__()
-        self.horizon, self.trials, self.length, self.longest = horizon, episodes // 3, length, longest
+        self.horizon, self.trials = horizon, episodes // 3
+        self.register_buffer("obs", torch.zeros(num_agents, episodes, obs_size))
+        self.register_buffer("age", torch.full((num_agents, episodes), -1.0))
+
+    def setup(self, ground: Ground, length: float, longest: int) -> None:
+        """Take the logged states, and the usual and the greatest length of an episode."""
+        self.length, self.longest = length, longest
         # Where each step moves the state far, the usual noise would wreck an episode and long gradients are chaotic.
         self.fineness = min(1.0, FINE_PACE**2 / ground.change_scale.square().mean().item())
-        self.state_noise, self.reach = MODEL_NOISE * self.fineness, max(1, round(horizon * self.fineness))
-        self.register_buffer("obs", torch.zeros(num_agents, episodes, len(ground.obs_low)))
-        self.register_buffer("age", torch.full((num_agents, episodes), -1.0))
+        self.state_noise, self.reach = MODEL_NOISE * self.fineness, max(1, round(self.horizon * self.fineness))
         for name, value in ground._asdict().items():
             self.register_buffer(name, value, persistent=False)  # Logged rows stay out of checkpoints.
 

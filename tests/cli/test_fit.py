@@ -31,8 +31,10 @@ def test_every_shipped_config_runs_from_any_folder(config, cli, monkeypatch):
     monkeypatch.setattr(builtin, "STEPS", 1000)
     monkeypatch.setattr(builtin, "MAZE_EPISODES", 3)
     options = ["--trainer.max_steps=2", "--report=false"]
-    options += ["--data.random_steps=50"] * config.endswith(("_be.yaml", "_record.yaml"))
-    options += ["--model.record_steps=50"] * ("record" in config)
+    if config.endswith(("_be.yaml", "_record.yaml")):
+        options.append("--data.random_steps=50")
+    if "record" in config:
+        options.append("--model.record_steps=50")
     if env := {"atari.yaml": PIXEL_SWITCH, "walker_be_td3.yaml": "dm_control/walker-stand-v0"}.get(config):
         options.append(f"--data.sources={lit_qd.record('random', 'logs', 1, env=env)}")
     printed = cli("fit", "--config", f"configs/{config}", "--data.eval_episodes=1", *options)
@@ -108,7 +110,10 @@ def test_resuming_keeps_the_runs_settings_unless_they_are_given(fit, run):
         (["--trainer.devices=0", "--trainer.accelerator=cpu"], "devices"),
         (["--trainer.strategy=fast"], "strategy"),
         (["--trainer.gradient_clip_val=1"], "gradient_clip_val"),
-        (["--trainer.max_epochs=3"], "max_epochs"),
+        (["--trainer.max_epochs=-3"], "max_epochs"),
+        (["--trainer.enable_checkpointing=false"], "keeps its final weights"),
+        (["--trainer.min_steps=5"], "min_steps"),
+        (["--trainer.max_steps=${trainer.nothing}"], "nothing"),
         (["--ckpt_path=last"], "last does not exist"),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",

@@ -71,12 +71,10 @@ def test_the_units_of_the_data_change_nothing(tmp_path):
     torch.testing.assert_close(actions(np.array([4096, 1 / 1024]), 1 / 64, 2**20), actions(1, 1, 1), atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize(("max_steps", "model", "agents"), [(None, 1875, 1600), (2000, 1080, 920), (77, 540, 460)])
+@pytest.mark.parametrize(("max_steps", "model", "agents"), [(None, 1875, 1600), (2000, 1080, 920), (77, 42, 958)])
 def test_both_phases_fit_the_length_of_the_run(max_steps, model, agents, slider_file):
     learner, data = small(), lit_qd.OfflineData(slider_file, SLIDER, batch_size=128)
-    data.setup("fit")
-    learner.bind(data.profile)
-    learner.study(data, max_steps)
+    train(learner, data, "runs", max_steps, max_time={"seconds": 0}, limit_val_batches=0)
     assert (learner.model_optimizer.planned_steps, learner.agent_optimizer.planned_steps) == (model, agents)
     assert (learner.phase(model - 1), learner.phase(model)) == ("model", "agents")
 
@@ -89,7 +87,8 @@ def test_each_imagined_episode_keeps_its_own_agent_member_and_row():
     policy = FixedOffsetPolicy(2, 2, 1, 4)
     policy.offsets.copy_(torch.tensor([-50.0, 50]).view(2, 1, 1))
     zeros, wide = torch.zeros(1, 2), torch.full((2,), 99.0)
-    imagination = Imagination(2, 12, 5, Ground(zeros, zeros, torch.zeros(1), -wide, wide, torch.ones(2)), 100, 100)
+    imagination = Imagination(2, 12, 5, 2)
+    imagination.setup(Ground(zeros, zeros, torch.zeros(1), -wide, wide, torch.ones(2)), 100, 100)
     rollout = imagination.play(policy, world)
     members = torch.tensor([0.0, 1, 2, 0])  # Of the four trials, which are not jostled.
     torch.testing.assert_close(rollout.obs[:, -1, :4, 0], 5 * members.expand(2, -1))
@@ -160,8 +159,7 @@ def test_gradients_reach_back_fewer_steps_where_steps_are_coarse(pace, reach):
         return Outcome(push.expand_as(obs), obs[..., 0], obs[..., 0] - 99)
 
     zeros, wide = torch.zeros(1, 1), torch.full((1,), 99.0)
-    imagination = Imagination(
-        1, 3, 8, Ground(zeros, zeros, torch.zeros(1), -wide, wide, torch.full((1,), pace)), 50, 50
-    )
+    imagination = Imagination(1, 3, 8, 2)
+    imagination.setup(Ground(zeros, zeros, torch.zeros(1), -wide, wide, torch.full((1,), pace)), 50, 50)
     last = imagination.play(FixedOffsetPolicy(1, 1, 1, 4), world).obs[0, -1, 0, 0]
     assert torch.autograd.grad(last, push)[0].item() == pytest.approx(reach * pace)

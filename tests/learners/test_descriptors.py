@@ -51,13 +51,15 @@ def test_agents_follow_a_path_a_feature_and_a_function(dataset, tmp_path):
     played = rollout(lit_qd.load_population(trainer.run_dir), Task(SLIDER), range(5))
     assert [np.mean([e.obs[-1, 1] for e in own]) for own in played] == pytest.approx([0.6, 0, -0.5], abs=0.15)
     assert np.argmax(trainer.results["descriptor_matches"], 1).tolist() == [0, 1, 2]
+    later = lit_qd.evaluate(trainer.run_dir)["descriptor_matches"]
+    assert later[:2] == trainer.results["descriptor_matches"][:2] and np.isnan(later[2]).all()
 
 
 def test_a_checkpoint_cannot_make_us_call_its_function(slider_file, tmp_path, refusal, cli):
-    learner = tiny("UB", descriptors=[{"agent": 0, "function": "tests.offline.test_descriptors.below"}])
+    learner = tiny("UB", descriptors=[{"agent": 0, "function": "tests.learners.test_descriptors.below"}])
     run = train(learner, tiny_data(learner, slider_file), tmp_path / "kept", 2).run_dir
     assert "config.yaml" in refusal("fit", "--ckpt_path", run, "--trainer.max_steps=3")
-    mentioned = "--trainer.default_root_dir=tests.offline.test_descriptors.below"
+    mentioned = "--trainer.default_root_dir=tests.learners.test_descriptors.below"
     assert "config.yaml" in refusal("fit", "--ckpt_path", run, "--trainer.max_steps=3", mentioned)
     assert "descriptor 0" in cli("fit", "--ckpt_path", run, "--config", run / "config.yaml", "--trainer.max_steps=3")
 

@@ -75,7 +75,7 @@ def test_a_resumed_explorer_leaves_the_same_dataset(reward, tmp_path):
 
 def test_each_of_smms_episodes_is_played_by_one_skill(tmp_path):
     trainer = explore(tmp_path, 200, reward="smm")
-    skills = trainer.datamodule.replay.agents.rows[:600].reshape(10, 20, 3)
+    skills = trainer.lightning_module.sampler.replay.agents.rows[:600].reshape(10, 20, 3)
     assert (skills == skills[:, :1]).all() and set(skills.flat) == {0, 1, 2, 3}
     assert lit_qd.load_population(trainer.run_dir).num_agents == 4
 

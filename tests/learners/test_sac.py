@@ -12,7 +12,7 @@ def test_sac_learns_and_records_three_datasets(tmp_path):
     data = lit_qd.OnlineData(SLIDER, num_envs=2, random_steps=200, batch_size=64)
     results = train(sac, data, tmp_path, 800, val_check_interval=20).results
     assert results["mean_return"] > 37  # The best possible is about 39.
-    assert data.replay.size == 200 + 2 * 800
+    assert sac.sampler.replay.size == 200 + 2 * 800
 
     medium, expert, replay = (lit_qd.load_dataset(path) for path in results["datasets"].values())
     assert len(medium) == len(expert) == 400

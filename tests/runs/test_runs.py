@@ -155,3 +155,12 @@ def test_an_environment_may_be_an_object_wherever_one_is_taken(run, slider_file)
         lit_qd.evaluate(trained.run_dir)
     assert "has to be given again" in lit_qd.load_dataset("converted").notes[0]
     assert lit_qd.evaluate(trained.run_dir, 2, env=env)["returns"] == trained.results["returns"]
+
+
+@pytest.mark.parametrize("name", ["UB", "OffsetClones", "DiveOff", "DiscreteUB"])
+def test_act_takes_an_empty_batch_and_a_reversed_array(name, slider_file, tmp_path):
+    learner, obs = tiny(name), np.random.default_rng(0).normal(size=(4, 2))
+    population = lit_qd.load_population(train(learner, tiny_data(learner, slider_file), tmp_path, 1).run_dir)
+    actions = population.act(obs)
+    assert population.act(obs[:0]).shape == population.sample(obs[:0]).shape == actions[:, :0].shape
+    torch.testing.assert_close(population.act(obs[::-1]), actions.flip(1))

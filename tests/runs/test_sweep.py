@@ -110,6 +110,13 @@ def test_a_sweep_survives_a_failed_cell_and_repeats_only_what_is_unfinished(cli)
         lit_qd.sweep(name, overrides={"trainer.max_steps": 9})
 
 
+def test_a_cell_is_one_process_in_a_slurm_job_of_many_tasks(monkeypatch, slider_file):
+    for name, value in {"JOB_NAME": "a", "NTASKS": "8", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    grid = {"set": TINY | {"model": "IQL", "data.sources": [str(slider_file)]}, "axes": {"seed": [0]}}
+    assert lit_qd.sweep(study(a=grid), index=0)["cells"][0]["status"] == "finished"
+
+
 def test_an_interrupted_sweep_saves_its_cell_and_the_next_resumes_it():
     slow = {"trainer.max_steps": 600, "trainer.checkpoint_minutes": 0.002, "trainer.compile": False}
     name = study(data=EXPLORE | {"set": EXPLORE["set"] | slow})

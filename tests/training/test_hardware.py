@@ -3,7 +3,7 @@ import torch
 
 import lit_qd
 from lit_qd import hardware
-from tests.helpers import tiny, tiny_data, train
+from tests.helpers import assert_identical, saved_weights, tiny, tiny_data, train
 
 
 def test_without_bf16_instructions_the_default_is_float32(monkeypatch):
@@ -42,10 +42,30 @@ def test_the_faster_product_keeps_float32_and_leaves_torch_as_it_was():
 )
 def test_only_runs_that_repay_it_are_compiled(name, short, long, monkeypatch, tmp_path):
     monkeypatch.setattr(hardware, "compiler_obstacle", lambda _: None)
-    monkeypatch.setattr("lit_qd.training.learner.prepare", lambda update, *_: update)
+    monkeypatch.setattr("lit_qd.training.execution.compiled", lambda update, *_: update)
     arrays = {"obs": torch.randn(400, 17), "action": torch.rand(400, 6), "reward": torch.rand(400)}
     dataset = lit_qd.load_dataset(arrays | {"episode": torch.arange(400) // 20})
     for steps in short, long:
         learner = getattr(lit_qd, name)(**{"model_updates": steps - 1600} if name == "AnchoredUB" else {})
         trainer = train(learner, lit_qd.OfflineData(dataset), tmp_path, steps, compile=None, max_time={"seconds": 0})
         assert trainer.results["compiled"] == (steps == long)
+
+
+def test_a_compilation_that_fails_ends_only_a_run_that_asked_for_it(monkeypatch, slider_file, tmp_path, capsys):
+    def fail(*_, **__):
+        raise RuntimeError("C++ compile error\n\nand pages of output")
+
+    def fit(compile):
+        torch.manual_seed(0)
+        learner = tiny("IQL")
+        return train(learner, tiny_data(learner, slider_file), tmp_path, 3, compile=compile)
+
+    monkeypatch.setattr("torch._inductor.standalone_compile", fail)
+    monkeypatch.setattr(hardware, "compiler_obstacle", lambda _: None)
+    monkeypatch.setattr(hardware, "repays_compiling", lambda *_: True)
+    unasked = fit(None)
+    assert "Compiling failed (RuntimeError: C++ compile error), so the run goes on eagerly" in capsys.readouterr().err
+    assert (unasked.results["status"], unasked.results["compiled"]) == ("finished", False)
+    assert_identical(saved_weights(unasked.run_dir), saved_weights(fit(False).run_dir))
+    with pytest.raises(lit_qd.InputError, match=r"C\+\+ compile error.*compile=false"):
+        fit(True)

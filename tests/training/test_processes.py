@@ -14,6 +14,7 @@ import torch
 
 import lit_qd
 from lit_qd.cli.configs import LEARNERS
+from lit_qd.training.data.samplers import UniformSampler
 from lit_qd.types import Transition
 from tests.helpers import ROOT, assert_identical, saved_weights, start, tiny, tiny_data, train
 
@@ -50,17 +51,22 @@ def test_ranks_draw_different_batches_keep_identical_weights_and_resume_exactly(
 
 
 @pytest.mark.parametrize("case", ["IQL", "compiled"])
-def test_two_processes_equal_one_that_is_fed_the_joined_batch(case, ranks, slider_file, tmp_path):
+def test_two_processes_equal_one_that_is_fed_the_joined_batch(case, ranks, slider_file, tmp_path, monkeypatch):
     """IQL's update draws no noise, so the batches alone decide it."""
     pairs = zip(ranks[1][case]["batches"], ranks[2][case]["batches"])
     joined = (Transition(*map(torch.cat, zip(*pair))) for pair in pairs)
     learner = tiny("IQL")
     data = tiny_data(learner, slider_file)
-    data.next_batch = joined.__next__
+    monkeypatch.setattr(UniformSampler, "draw", lambda _: next(joined))
     alone = train(learner, data, tmp_path, 36, log_every_n_steps=1)
     torch.testing.assert_close(learner.state_dict(), ranks[1][case]["state"], rtol=1e-3, atol=1e-5)
     for key in ("loss/critic", "loss/actor", "q/mean"):
         assert alone.results["training"][key] == pytest.approx(ranks[1][case]["results"]["training"][key], rel=1e-3)
+
+
+def test_lightnings_own_ddp_keeps_identical_weights_too(ranks):
+    assert_identical(ranks[1]["stock"], ranks[2]["stock"])
+    assert ranks[1]["stock"]["actor_optimizer.steps"] == 5
 
 
 def interrupt(processes, number):
@@ -84,8 +90,12 @@ def endless(slider_file):
     return "fit", *options, "--trainer.accelerator=cpu", "--trainer.checkpoint_minutes=0.002"
 
 
-def test_the_command_starts_its_processes_and_stops_them_together(endless):
-    interrupt([start(*endless, "--trainer.devices=2", "--trainer.strategy=ddp")], signal.SIGTERM)
+@pytest.mark.parametrize("slurm", [False, True])
+def test_the_command_starts_its_processes_and_stops_them_together(endless, slurm):
+    """Also as the only task of a Slurm job, where Lightning would use one device without a word."""
+    job = {"JOB_ID": "1", "JOB_NAME": "a", "NTASKS": "1", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}
+    env = os.environ | {f"SLURM_{name}": value for name, value in job.items() if slurm}
+    interrupt([start(*endless, "--trainer.devices=2", "--trainer.strategy=ddp", env=env)], signal.SIGTERM)
 
 
 def test_two_slurm_nodes_train_as_one_and_save_on_slurms_warning(endless):

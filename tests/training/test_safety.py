@@ -40,7 +40,7 @@ def saved_step(run):
     return torch.load(run / "checkpoints/last.ckpt", weights_only=True)["global_step"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_finishes_the_update_and_saves(fit, number):
     handler = signal.getsignal(number)
     with pytest.raises(SystemExit) as stop:

@@ -3,13 +3,14 @@
 import time
 from pathlib import Path
 
+from lit_qd.training.saving import write_population
+
 import lit_qd
 from benchmarks.timing import Wanted, apart, header, measured, row
 from lit_qd.envs.workers import core_count, forked_map
 from lit_qd.rollouts.builtin import POLICIES
 from lit_qd.rollouts.playing import rollout
 from lit_qd.runs.load import load_run
-from lit_qd.training.saving import write_population
 
 AGENTS, RECORDED_STEPS = 5, 100_000
 

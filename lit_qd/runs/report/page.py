@@ -79,7 +79,7 @@ def report(
     # Only training can measure these, as only it has the replay buffer and the descriptors' functions.
     stored = loaded.journal.get("latest_evaluation", {})
     results = {key: x for key, x in stored.items() if key.startswith(("steps", "coverage", "descriptor"))}
-    results |= assessment.results
+    results = assessment.results | results
     page = fill(
         "run.html",
         _plots(loaded, assessment) | _maps(loaded, assessment),

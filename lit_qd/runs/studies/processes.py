@@ -31,7 +31,9 @@ class Processes:
         with self._guard:
             if self.stopping:
                 return False
-            child = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | environment, creationflags=flags)
+            # Each cell is a single process, however many tasks the job around it has.
+            env = {name: x for name, x in (os.environ | environment).items() if not name.startswith("SLURM_NTASKS")}
+            child = subprocess.Popen(command, stdout=log, stderr=log, env=env, creationflags=flags)
             self._running.add(child)
         code = child.wait()
         with self._guard:

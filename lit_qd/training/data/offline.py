@@ -6,25 +6,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.holdout import held_out_rows, probe_rows
 from lit_qd.datasets.readers.columns import columns_setting
+from lit_qd.envs.given import environment_id
 from lit_qd.errors import InputError
 from lit_qd.sources import load_dataset
 from lit_qd.training.data.module import DataModule
-from lit_qd.types import Batch, Tagged, Transition
+from lit_qd.types import Transition
 
 
 class OfflineData(DataModule):
-    """Draws batches from one or several datasets, which are kept on the training device.
+    """One or several logged datasets.
 
     `dataset` is what training sees. With no environment, a twentieth of the data is held out to measure agents on.
     """
 
     dataset: Dataset
-    _tables: dict[str, Tensor]  # What the learner has asked for, with a row for each step.
 
     def __init__(
         self,
@@ -37,13 +36,14 @@ class OfflineData(DataModule):
         """
         Args:
             sources: Dataset ids or paths, such as [litqd/walker2d/medium-v0, litqd/walker2d/expert-v0].
-            env: The Gymnasium id to evaluate on. By default, the one that the data names.
+            env: The Gymnasium id to evaluate on. By default, the one that the data names. In Python also an
+                environment, or a function that makes one.
             batch_size: Transitions in each update. By default, the learner's published number.
             eval_episodes: Episodes that each agent plays in an evaluation; with 0 the simulator is never stepped.
             columns: Which columns hold what, if their names are not the usual ones. For example
                 {obs: [temperature, pressure], action: valve, reward: profit, episode: batch}, or a YAML file of that.
         """
-        super().__init__(eval_episodes, batch_size=batch_size)
+        super().__init__(batch_size, eval_episodes)
         if isinstance(sources, Dataset) and (env or columns):
             raise InputError("This dataset is read already; give env and columns to load_dataset instead.")
         self._given: Any = [sources] if isinstance(sources, str | os.PathLike) else sources
@@ -51,8 +51,7 @@ class OfflineData(DataModule):
         listed = self._given if isinstance(self._given, list | tuple) else []
         paths = [(Path(given).expanduser(), given) for given in listed if isinstance(given, str | os.PathLike)]
         self.sources = [str(path.absolute() if path.exists() else given) for path, given in paths]
-        self.env, self.columns = env, columns_setting(columns) or None
-        self._tables = {}
+        self.env, self.columns = environment_id(env), columns_setting(columns) or None
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "dataset"):
@@ -62,42 +61,6 @@ class OfflineData(DataModule):
             self.profile = replace(whole.profile(), held_out=int(held.sum()))
             self._probe, self._notes = probe_rows(whole, bool(held.any())), _describe(whole, self.profile.held_out)
             self.dataset = whole.select(~held) if held.any() else replace(whole, physics=None)
-        self._device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
-        self._table = self.dataset.to(self._device)
-        self._tables = {name: table.to(self._device) for name, table in self._tables.items()}
-
-    def serve(self, defaults: dict[str, int]) -> None:
-        super().serve(defaults)
-        self._tables = {}
-
-    def favour(self, weights: Tensor, count: int) -> None:
-        """Draw the first `count` rows of each batch in proportion to `weights` [T]. The rest stay uniform."""
-        self._tables["cumulative"], self._favoured = (weights.double() / weights.sum()).cumsum(0)[:-1], count
-
-    def favoured_rows(self, count: int, generator: torch.Generator | None = None) -> Tensor:
-        cumulative = self._tables["cumulative"]
-        shares = torch.rand(count, generator=generator, dtype=torch.float64, device=cumulative.device)
-        return torch.searchsorted(cumulative, shares, right=True)
-
-    def group(self, steps: int) -> None:
-        """Make each run of `steps` rows in a batch come from one episode, drawn in proportion to its length."""
-        lengths = self.dataset.episode_lengths
-        self._tables["spans"] = torch.stack([self.dataset.episode_starts, lengths], 1).repeat_interleave(lengths, 0)
-        self._group = steps
-
-    def tag(self, values: Tensor) -> None:
-        """Serve `Tagged` batches, which carry their rows of `values` [T, K]."""
-        self._tables["tags"] = values
-
-    def next_batch(self) -> Batch:
-        rows, tables = torch.randint(len(self.dataset), (self.batch_size,), device=self._device), self._tables
-        if "cumulative" in tables:
-            rows[: self._favoured] = self.favoured_rows(self._favoured)
-        if "spans" in tables:
-            start, length = tables["spans"][rows[:: self._group]].repeat_interleave(self._group, 0).T
-            rows = start + torch.randint_like(rows, 2**62) % length
-        batch = self._table.rows(rows)
-        return Tagged(*batch, tables["tags"][rows]) if "tags" in tables else batch
 
     def probe(self) -> Transition:
         return self._probe
@@ -111,8 +74,10 @@ def _describe(dataset: Dataset, held_out: int) -> list[str]:
         f"Data: {dataset.name}, {len(dataset):,} steps in {len(dataset.episode_returns):,} episodes, "
         f"mean return {dataset.episode_returns.mean():.5g}."
     )
+    if dataset.task:
+        return [summary, *dataset.notes]
     missing = (
         f"With no environment (--data.env), agents are measured on {held_out:,} held-out steps. "
         "lit-qd evaluate estimates their returns."
     )
-    return [summary, *dataset.notes, *[missing] * (dataset.task is None)]
+    return [summary, *dataset.notes, missing]

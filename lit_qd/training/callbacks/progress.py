@@ -35,13 +35,15 @@ class Progress(ProgressBar):
     """One line with updates per second, time left and the latest returns. In a log file it redraws rarely."""
 
     bar: _Bar | None = None
+    on_train_batch_start: Any = None
+    on_before_optimizer_step: Any = None
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         assert isinstance(pl_module, Learner)
         if not trainer.is_global_zero:
             return
         if self.bar is None:  # Started after the first update, so that compilation does not count towards the rate.
-            self.bar = _Bar(pl_module.work, trainer.global_step, trainer.max_steps)
+            self.bar = _Bar(pl_module.work, pl_module.updates_made, pl_module.total_updates)
         else:
             self.bar.update()
 

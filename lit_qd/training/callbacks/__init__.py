@@ -1,0 +1,1 @@
+"""The callbacks that make a fit a run, with a folder, checkpoints and results."""
