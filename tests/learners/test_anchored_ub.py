@@ -159,7 +159,7 @@ def test_gradients_reach_back_fewer_steps_where_steps_are_coarse(pace, reach):
         return Outcome(push.expand_as(obs), obs[..., 0], obs[..., 0] - 99)
 
     zeros, wide = torch.zeros(1, 1), torch.full((1,), 99.0)
-    imagination = Imagination(1, 3, 8, 2)
+    imagination = Imagination(1, 3, 8, 1)
     imagination.setup(Ground(zeros, zeros, torch.zeros(1), -wide, wide, torch.full((1,), pace)), 50, 50)
     last = imagination.play(FixedOffsetPolicy(1, 1, 1, 4), world).obs[0, -1, 0, 0]
     assert torch.autograd.grad(last, push)[0].item() == pytest.approx(reach * pace)
