@@ -1,6 +1,7 @@
 """Failures that the command line reports in one line, without a traceback."""
 
 import math
+import sys
 from collections.abc import Collection
 from importlib.util import find_spec
 
@@ -36,7 +37,10 @@ def require_choice(choices: Collection[str], /, **settings: str) -> None:
 
 
 def install_command(extra: str) -> str:
-    return f'pip install "lit-qd[{extra}]"'
+    command = f'pip install "lit-qd[{extra}]"'
+    if extra == "control" and sys.version_info >= (3, 13):  # One of its requirements has no wheel there.
+        return f"{command} && pip install --no-deps dm_control==1.0.54"
+    return command
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

@@ -88,7 +88,8 @@ def find_checkpoint(run: str | Path) -> Path:
     if RunFolder(path).checkpoint.is_file():
         return RunFolder(path).checkpoint
     inside = sorted(found.parents[1] for found in path.glob("*/checkpoints/last.ckpt"))
-    remedy = f"Name one of the runs in it, such as {inside[-1]}." if inside else "Give a run folder or a .ckpt file."
+    inside = inside or sorted(path.glob("checkpoints/*.ckpt"))  # As a ModelCheckpoint names them.
+    remedy = f"Name one of those in it, such as {inside[-1]}." if inside else "Give a run folder or a .ckpt file."
     raise InputError(f"{run} {'has no checkpoints/last.ckpt' if path.exists() else 'does not exist'}. {remedy}")
 
 

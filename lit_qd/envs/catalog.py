@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 
 import gymnasium as gym
@@ -45,7 +45,11 @@ def provide(name: str) -> None:
         if name.startswith(prefixes):
             require_extra(extra, name, *modules)
             # On import they complain of a missing screen, and advertise changes to other environments.
-            with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            with (
+                warnings.catch_warnings(action="ignore"),
+                redirect_stderr(sink := io.StringIO()),
+                redirect_stdout(sink),
+            ):
                 package = import_module(modules[0])
             if extra == "atari":  # The emulator prints its banner before an environment can silence it.
                 package.ALEInterface.setLoggerMode(package.LoggerMode.Error)

@@ -1,9 +1,11 @@
 """Running one update function eagerly, compiled, or replayed as a CUDA graph."""
 
 import gc
+import os
+import shlex
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -55,13 +57,25 @@ def trace(update: Update, example: Batch) -> torch.fx.GraphModule:
     return make_fx(flat, tracing_mode="fake")(*state.values(), *example)
 
 
+def _quoted_library_folders() -> AbstractContextManager[Any]:
+    """Before torch 2.14, Inductor does not quote them for the linker, so a space in the environment's path fails."""
+    if torch.__version__ >= "2.14" or os.name == "nt":
+        return nullcontext()
+    from unittest.mock import patch
+
+    from torch._inductor.cpp_builder import BuildOptionsBase
+
+    folders = BuildOptionsBase.get_libraries_dirs
+    return patch.object(BuildOptionsBase, "get_libraries_dirs", lambda self: [*map(shlex.quote, folders(self))])
+
+
 def compiled(update: Update, example: Batch) -> Step:
     """Fuse the traced update into native kernels."""
     from torch._inductor import standalone_compile
 
     graph = trace(update, example)
     state = [tensor.detach() for tensor in update.tensors().values()]
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), _quoted_library_folders():
         kernel = standalone_compile(
             graph,
             [*state, *example],

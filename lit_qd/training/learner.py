@@ -173,11 +173,6 @@ class Learner(Algorithm, Settings, LightningModule):
         if "cuda" in state and self.on_gpu:
             torch.cuda.set_rng_state(state["cuda"], self.device)
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        if isinstance(batch, Batch) and batch.obs.device != device:
-            return type(batch)(*(field.to(device) for field in batch))
-        return batch
-
     def training_step(self, batch: Batch) -> None:
         trainer, made, phase = self.trainer, self.updates_made, self.phase(self.updates_made)
         if self.training_log.holds_step:

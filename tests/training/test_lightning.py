@@ -70,6 +70,7 @@ def test_lightnings_trainer_fits_validates_and_saves_every_learner(name, fit, sl
         assert measured["eval/mean_return"] == pytest.approx(reference.results["mean_return"])
 
 
+@pytest.mark.filterwarnings("error:You have overridden")
 def test_with_no_settings_at_all_it_makes_its_recipes_updates(slider_file):
     learner, trainer = lit_qd.OffsetClones(hidden_size=8), lightning.Trainer()
     trainer.fit(learner, lit_qd.OfflineData(slider_file, SLIDER, eval_episodes=2))

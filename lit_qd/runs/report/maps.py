@@ -70,7 +70,7 @@ def embedding(states: dict[str, np.ndarray]) -> Figure:
         import phate
 
         with warnings.catch_warnings(action="ignore"):
-            method, points = "PHATE", phate.PHATE(random_state=0, verbose=0).fit_transform(pooled)
+            method, points = "PHATE", phate.PHATE(random_state=0, verbose=-1).fit_transform(pooled)
     else:
         method, points = "PCA", pooled @ np.linalg.eigh(pooled.T @ pooled)[1][:, :-3:-1]
     figure, panels = panels_of(len(states), COLUMNS, *((6, 4) if len(states) == 1 else (3.4, 2.9)))

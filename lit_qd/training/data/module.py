@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from lightning.pytorch import LightningDataModule
 
 from lit_qd.checkpoint import Checkpoint
@@ -14,7 +15,7 @@ from lit_qd.training.length import epoch_length
 from lit_qd.training.resume import require_training_state
 from lit_qd.training.settings import Settings
 from lit_qd.training.stored import stored_settings
-from lit_qd.types import Transition
+from lit_qd.types import Batch, Transition
 
 
 class DataModule(Settings, LightningDataModule):
@@ -50,6 +51,11 @@ class DataModule(Settings, LightningDataModule):
         require_training_state(checkpoint)
         with checkpoint.decoding():
             return cls(**stored_settings("data", cls, checkpoint.config["data"], kwargs, "pass {1} yourself"), **kwargs)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if isinstance(batch, Batch) and batch.obs.device != device:
+            return type(batch)(*(field.to(device) for field in batch))
+        return batch
 
     def train_dataloader(self) -> Any:
         if not (self.trainer and (sampler := getattr(self.trainer.lightning_module, "sampler", None))):
