@@ -1,5 +1,6 @@
 """The base of every learner. It holds all the Lightning hooks, so that an algorithm's file holds only the algorithm."""
 
+import inspect
 import math
 import os
 import sys
@@ -187,6 +188,9 @@ class Learner(Algorithm, Settings, LightningModule):
             trainer.should_stop = True  # Lightning then evaluates once more.
         if trainer.should_stop or made % (trainer.log_every_n_steps or length.EPOCH) == 0:  # type: ignore[attr-defined]
             self._log_means()
+
+    # Lightning inspects this before every update, and would otherwise work it out each time.
+    training_step.__signature__ = inspect.signature(training_step)  # type: ignore[attr-defined]
 
     def on_train_batch_end(self, *_: Any) -> None:
         if self.trainer.should_stop:  # Perhaps a callback has only just said so.
