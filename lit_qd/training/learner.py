@@ -31,7 +31,7 @@ from lit_qd.training.optim import Optimizers
 from lit_qd.training.processes import gathered
 from lit_qd.training.settings import Settings, class_path, plain
 from lit_qd.training.stored import stored_settings
-from lit_qd.training.updates import Updates
+from lit_qd.training.updates import Updater
 from lit_qd.types import Batch
 
 _PLAIN = str, int, type(None)
@@ -69,7 +69,7 @@ class Learner(Algorithm, Settings, LightningModule):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the weights, and not the latest fit's data, environments or kernels."""
-        state = {name: value for name, value in super().__getstate__().items() if name not in ("sampler", "updates")}
+        state = {name: value for name, value in super().__getstate__().items() if name not in ("sampler", "updater")}
         return state | {"_data": None, "_stage": None}
 
     def forward(self, obs: Any) -> Tensor:
@@ -130,7 +130,7 @@ class Learner(Algorithm, Settings, LightningModule):
                         module.reset()
         self.setup_schedule()
         self.training_log = TrainingLog(staged=type(self).phase is not Algorithm.phase)
-        self.updates = Updates(self, trainer)
+        self.updater = Updater(self, trainer)
         return Optimizers(self)
 
     def _describe_fit(self, seed: int | None = None) -> resume.Stretch:
@@ -182,7 +182,7 @@ class Learner(Algorithm, Settings, LightningModule):
         with torch.autocast(batch.obs.device.type, enabled=False):
             if made and phase != self.phase(made - 1):
                 self.begin(phase)
-            self.optimizers().step(lambda: self.updates.make(batch, phase))  # type: ignore[union-attr]
+            self.optimizers().step(lambda: self.updater.make(batch, phase))  # type: ignore[union-attr]
         self.updates_made = made = made + 1
         if made >= self.total_updates:
             trainer.should_stop = True  # Lightning then evaluates once more.
@@ -198,7 +198,7 @@ class Learner(Algorithm, Settings, LightningModule):
 
     def _log_means(self) -> None:
         """A call of `self.log` costs as much as a small update, so values add up on the device until they are due."""
-        if means := self.updates.take_means():
+        if means := self.updater.take_means():
             if "q/mean" in means and (allowed := self.value_range(means)):
                 means["q/allowed_min"], means["q/allowed_max"] = allowed
             if broken := [name for name, value in means.items() if not math.isfinite(value)]:
@@ -206,7 +206,7 @@ class Learner(Algorithm, Settings, LightningModule):
         self.training_log.write(self, means or self.training_log.latest)
 
     def on_train_end(self) -> None:
-        self.updates.release()
+        self.updater.release()
         self.sampler.move_to(torch.device("cpu"))
 
     def validation_step(self, *_: Any) -> dict[str, Any]:

@@ -28,8 +28,8 @@ class Compile(LearnerCallback):
         self.enabled = enabled
 
 
-class Updates:
-    """The updates of one `fit`. Each phase is prepared when its first batch arrives."""
+class Updater:
+    """Makes the updates of one `fit`. Each phase is prepared when its first batch arrives."""
 
     def __init__(self, learner: "Learner", trainer: Trainer) -> None:
         self.learner, self.device = learner, trainer.strategy.root_device

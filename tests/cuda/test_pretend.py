@@ -14,11 +14,13 @@ from lit_qd.cli.configs import LEARNERS
 from lit_qd.cli.main import main
 from lit_qd.envs.task import Task
 from lit_qd.rollouts.playing import random_episodes
+from lit_qd.runs.studies.processes import shares
 from lit_qd.training import execution
 from tests.cuda import pretend
 from tests.cuda.pretend import Fault, pretend_cuda
 from tests.helpers import (
     PIXEL_SWITCH,
+    SLIDER,
     assert_identical,
     flat_arrays,
     saved_weights,
@@ -192,7 +194,7 @@ def test_lightnings_own_trainer_uses_it_too(arrays):
     with pretend_cuda():
         trainer = lightning.Trainer(max_steps=3, accelerator="cuda", enable_model_summary=False)
         trainer.fit(learner, data := tiny_data(learner, arrays))
-        assert learner.updates.captures
+        assert learner.updater.captures
         score = trainer.callback_metrics["eval/mean_return"].item()
         assert trainer.validate(learner, data)[0]["eval/mean_return"] == pytest.approx(score)
 
@@ -229,3 +231,16 @@ def test_commands(config, capsys):
         assert not gpu.ops
     main(["export", run, "--format=torch"])
     assert len(json.loads(Path(run, "export/policy.json").read_text())["agents"]) == 5
+
+
+def test_a_report_and_a_film_of_a_run_on_the_gpu(slider_file, cli):
+    options = f"--data.sources={slider_file}", f"--data.env={SLIDER}", "--data.eval_episodes=2", "--model.hidden_size=8"
+    with pretend_cuda():
+        made = json.loads(cli("fit", "--model=IQL", *options, "--trainer.max_steps=2", "--report=true", "--json"))
+        film = json.loads(cli("render", made["run"], "-o", "film.gif", "--size=64", "--json"))["video"]
+    assert "pretend" in made["device"] and Path(made["report"]).stat().st_size and Path(film).stat().st_size
+
+
+def test_a_sweep_gives_each_cell_a_gpu_of_its_own():
+    with pretend_cuda(count=2):
+        assert [share["CUDA_VISIBLE_DEVICES"] for share in shares(None, 5)] == ["0", "1"]

@@ -107,7 +107,7 @@ class RunDirectory(LearnerCallback):
     def _notes(self, trainer: Trainer, learner: Learner) -> list[str]:
         notes = [
             *trainer.datamodule.notes(),  # type: ignore[attr-defined]
-            f"Training {type(learner).__name__} on {devices(trainer)}, {trainer.precision}, {learner.updates}.",
+            f"Training {type(learner).__name__} on {devices(trainer)}, {trainer.precision}, {learner.updater}.",
         ]
         if before := learner.changes_on_resume.get("devices"):
             notes.append(f"The checkpoint was trained on {before} devices, so this run will not continue it exactly.")

@@ -38,7 +38,7 @@ class Journal(LearnerCallback):
     def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any) -> None:
         if learner.training_log.updates != self._noted:
             self._note_training(trainer, learner)
-        self._mark = self._mark or (learner.updates_made, learner.updates.clock())
+        self._mark = self._mark or (learner.updates_made, learner.updater.clock())
         if trainer.should_stop:
             self._pause(learner)
 
@@ -57,7 +57,7 @@ class Journal(LearnerCallback):
     def _pause(self, learner: Learner) -> None:
         if self._mark and learner.updates_made > self._mark[0]:
             self.timed_updates += learner.updates_made - self._mark[0]
-            self.timed_seconds += learner.updates.clock() - self._mark[1]
+            self.timed_seconds += learner.updater.clock() - self._mark[1]
         self._mark = None
 
     def _note_training(self, trainer: Trainer, learner: Learner) -> None:
