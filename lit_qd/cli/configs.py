@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
 
 import lit_qd
 from lit_qd.cli.resumed import ResumedRun
@@ -19,8 +18,8 @@ LEARNERS = tuple(lit_qd._LEARNERS)
 _HANDLED = "--config", "-c", "--model", "--data", "--trainer", "--ckpt_path"
 # `${` begins a reference only before a setting or a resolver. Elsewhere, as in a file's name, or escaped, it is text.
 _TEXT = re.compile(r"\\\$\{|\$\{(?!\s*(?:(?:model|data|trainer|seed_everything|report)\b|\.|[\w.]+:))")
-# The parser's rewriting of references ignores OmegaConf's escape, so such text takes its $ from a resolver.
-OmegaConf.register_new_resolver("lit_qd.dollar", lambda: "$", replace=True)
+# The parser's rewriting of references ignores OmegaConf's escape, so such text takes its $ from a default.
+_AS_TEXT = "${oc.select:nothing,$}{"
 
 
 @dataclass
@@ -108,7 +107,7 @@ def _literal(value: Any) -> Any:
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_literal(item) for item in value]
-    return _TEXT.sub("${lit_qd.dollar:}{", value) if isinstance(value, str) else value
+    return _TEXT.sub(_AS_TEXT, value) if isinstance(value, str) else value
 
 
 def _options(args: list[str]) -> Iterator[tuple[str | None, str]]:

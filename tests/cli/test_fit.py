@@ -11,7 +11,7 @@ import lit_qd
 from lit_qd.cli.main import main
 from lit_qd.rollouts import builtin
 from lit_qd.shipped import SHIPPED
-from tests.helpers import PIXEL_SWITCH, SLIDER, assert_identical, saved_weights
+from tests.helpers import PIXEL_SWITCH, SLIDER, assert_identical, saved_weights, start
 
 
 @pytest.fixture
@@ -135,6 +135,12 @@ def test_dataset_info(cli, slider_file):
 def test_help_does_not_import_torch():
     code = "import sys, lit_qd.cli.main as cli; cli.build_parser().format_help(); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_a_run_in_a_process_of_its_own_prints_no_warning(slider_file):
+    process = start("fit", f"--data.sources={slider_file}", "--model.hidden_size=4", "--trainer.max_steps=2")
+    said = process.communicate()[1]
+    assert process.returncode == 0 and "Run folder" in said and "Warning" not in said and ".py:" not in said
 
 
 def test_progress_shows_the_rate_and_the_time_left(slider_file, capsys):
