@@ -89,6 +89,6 @@ class Recording:
             file, storage._file_path = storage._file_path, io.BytesIO()
             storage.update_episodes(map(buffer, episodes))
             with writing_to(path):
-                file.write_bytes(storage._file_path.getbuffer())
+                file.write_bytes(storage._file_path.getvalue())
                 storage.update_metadata({"dataset_size": storage.get_size()})
                 partial.rename(path)
