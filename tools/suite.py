@@ -125,6 +125,7 @@ TASKS: dict[str, Scripted | BuiltIn] = {
     "hopper": BuiltIn(named("Hopper-v5"), ["litqd/hopper/medium-v0"]),
     "pendulum": Scripted(pendulum, swing_up, 0.2, 50_000),
     "door": metaworld("door-open-v3"),
+    "cartpole": Scripted(named("CartPole-v1"), lambda obs: obs @ [0.1, 0.5, 10, 2] > 0, 0.3, 50_000),
 }
 
 

@@ -16,6 +16,8 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "±": ("return_stds", _amount),
     "score": ("normalized_scores", "{:.1f}".format),
     "steps": ("episode_lengths", "{:.0f}".format),
+    "checked": ("checked_returns", _amount),
+    "residual": ("residual_scales", "{:.0%}".format),
     "estimate": ("estimates", _amount),
     "interval": ("estimate_intervals", lambda ends: " to ".join(map(_amount, ends))),
     "unsupported": ("unsupported", "{:.0%}".format),
@@ -30,6 +32,28 @@ def agent_table(results: dict[str, Any]) -> list[list[str]]:
     for index, matches in enumerate(results.get("descriptor_matches", [])):
         shown[f"descriptor {index}"] = [f"{match:.2f}" for match in matches]
     return [["agent", *shown], *([str(agent), *cells] for agent, cells in enumerate(zip(*shown.values())))]
+
+
+def check_verdicts(results: dict[str, Any]) -> list[str]:
+    """Sentences about a learner's check of its own agents; none if it made no check."""
+    if not (check := results.get("check")):
+        return []
+    logged = _amount(check["logged_return"])
+    lines = [f"Checked returns are pessimistic, from a model that training never saw; the better logs earn {logged}."]
+    if not check["model_trusted"]:
+        lines.append(
+            f"That model is off by {check['model_error']:.0%} on the logs' own behaviour, so all agents stay closer to "
+            "it. More episodes would help, or observations that hold more of the state."
+        )
+    elif pulled := [agent for agent, scale in enumerate(results["residual_scales"]) if scale < 1]:
+        lines.append(f"To pass the check, {_agents(pulled)} had to move back towards the logged behaviour.")
+    if check["spacing"] is not None and check["spacing"] < check["wanted_spacing"] / 2:
+        lines.append(
+            f"These logs support little diversity: a spacing of about {check['spacing']:.2f}, where "
+            f"{check['wanted_spacing']:g} was wanted. Logs with more varied actions, or from several controllers, "
+            "would help."
+        )
+    return lines
 
 
 def verdicts(results: dict[str, Any]) -> list[str]:

@@ -75,7 +75,7 @@ class Adam(nn.Module):
             buffer.zero_()
 
 
-def clip_each(gradients: tuple[Tensor, ...], limit: float) -> tuple[Tensor, ...]:
+def clip_each(gradients: tuple[Tensor, ...], limit: Tensor | float) -> tuple[Tensor, ...]:
     """Shorten each network's gradient to at most `limit`. The gradients are those of stacked weights, [S, ·, ·]."""
     norms = torch.stack([gradient.square().sum((1, 2), keepdim=True) for gradient in gradients]).sum(0).sqrt()
     return tuple(gradient * (limit / norms.clamp_min(limit)) for gradient in gradients)

@@ -61,6 +61,9 @@ class Algorithm:
         """
         raise NotImplementedError
 
+    def conclude(self) -> None:
+        """Called after the last planned update, before the final evaluation and checkpoint. It may change weights."""
+
     def work(self, updates: int) -> float:
         """The cost of the first `updates`, in any unit, for estimating the time left."""
         return updates

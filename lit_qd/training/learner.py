@@ -184,6 +184,9 @@ class Learner(Algorithm, Settings, LightningModule):
                 self.begin(phase)
             self.optimizers().step(lambda: self.updater.make(batch, phase))  # type: ignore[union-attr]
         self.updates_made = made = made + 1
+        if made == self.planned_updates:
+            with torch.autocast(batch.obs.device.type, enabled=False):
+                self.conclude()
         if made >= self.total_updates:
             trainer.should_stop = True  # Lightning then evaluates once more.
         if trainer.should_stop or made % (trainer.log_every_n_steps or length.EPOCH) == 0:  # type: ignore[attr-defined]

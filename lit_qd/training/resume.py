@@ -57,6 +57,7 @@ def changes(before: Stretch, now: Stretch) -> dict[str, Any]:
 def require_training_state(checkpoint: Checkpoint) -> None:
     if not (checkpoint.config and checkpoint.resumable):
         raise InputError(f"{checkpoint.name} holds weights alone, so it cannot be resumed; use the run's last.ckpt.")
+    _require_present_recipe(checkpoint)
 
 
 def require_same_learner(checkpoint: Checkpoint, kind: type) -> None:
@@ -64,6 +65,16 @@ def require_same_learner(checkpoint: Checkpoint, kind: type) -> None:
         raise InputError(f"{checkpoint.name} holds policies alone; open it with lit_qd.load_population.")
     if (before := checkpoint.config["model"]["class_path"]) != class_path(kind):
         raise InputError(f"{checkpoint.name} holds {before[:80]}, not {class_path(kind)}; use the same learner.")
+    _require_present_recipe(checkpoint)
+
+
+def _require_present_recipe(checkpoint: Checkpoint) -> None:
+    model = checkpoint.config["model"]
+    if model["class_path"].endswith("AnchoredUB") and "value_weight" in model["init_args"]:
+        raise InputError(
+            f"{checkpoint.name} comes from the AnchoredUB of release 0.3.0 or earlier, whose recipe has been replaced. "
+            "Its agents can be evaluated and exported, but not trained further; start a new run."
+        )
 
 
 def size_for(checkpoint: Checkpoint, learner: "Learner") -> None:

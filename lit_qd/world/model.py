@@ -1,47 +1,131 @@
-"""What a dataset says about its world: where actions lead, which states it has seen, and how they turned out."""
+"""A learned model of the logs: where an action leads, what it earns, and how far that can be trusted."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
 from lit_qd.networks.stacked import StackedMLP
+from lit_qd.types import Logs, Transition
 
-MEMBERS = 3  # Dynamics networks. They err differently, so an agent cannot lean on the mistakes of one.
+MEMBERS = 2  # The fewest that can disagree. For the same time, two accurate members serve better than more.
+LOST = 3.0  # A rollout is lost when members disagree this many times more than on all but a thousandth of the logs.
 
 
-class Outcome(NamedTuple):
-    """One predicted step. The change and the reward are in units of their standard deviations in the data."""
+class Units(NamedTuple):
+    """What the model takes from the data without learning it, in the learner's scaled units."""
 
-    change: Tensor  # [..., O]
-    reward: Tensor  # [...]
-    termination_logit: Tensor  # [...]
+    obs_low: Tensor  # [O]
+    obs_high: Tensor  # [O]
+    change_scale: Tensor  # [O], the standard deviation of s′ − s.
+    reward_mean: Tensor  # [2], of the steps that go on and of those that terminate.
+    reward_scale: Tensor  # [2]
+    reward_range: Tensor  # [2]
+    terminates: Tensor  # Whether any logged episode does.
+
+    @classmethod
+    def of(cls, logged: Transition) -> "Units":
+        ends = logged.terminated > 0
+        going = ~ends if (~ends).sum() > 1 else torch.ones_like(ends)  # A terminal s′ may not be stored.
+        rewards = logged.reward[going], logged.reward[ends if ends.any() else going]
+        std, mean = (torch.stack(each) for each in zip(*(torch.std_mean(each, correction=0) for each in rewards)))
+        std = std.clamp_min(std[0]).clamp_min(1e-3)
+        return cls(
+            obs_low=torch.minimum(logged.obs.amin(0), logged.next_obs.amin(0)),
+            obs_high=torch.maximum(logged.obs.amax(0), logged.next_obs.amax(0)),
+            change_scale=(logged.next_obs - logged.obs)[going].std(0, correction=0).clamp_min(1e-3),
+            reward_mean=mean,
+            reward_scale=std,
+            reward_range=torch.stack([logged.reward.min() - std[0], logged.reward.max() + std[0]]),
+            terminates=ends.any(),
+        )
 
 
 class WorldModel(nn.Module):
-    """Dynamics networks, a denoiser and a value function, all smooth so that gradients through them mean something."""
+    """An ensemble that predicts the change of state, the size of its own error, the reward and termination.
+
+    A terminating step's reward has a head of its own, so that a goal's prize does not leak into the steps before it.
+    Row i of any batch belongs to member i mod `MEMBERS`.
+    """
+
+    usual_disagreement: Tensor  # [2], its 90th and 99.9th percentile on the logs.
 
     def __init__(self, obs_size: int, action_size: int, hidden_size: int) -> None:
         super().__init__()
-        self.dynamics = StackedMLP(
-            MEMBERS, obs_size + action_size, obs_size + 2, hidden_size * 5 // 8, 4, 1e-3, smooth=True
-        )
-        self.denoiser = StackedMLP(1, obs_size, obs_size, hidden_size, 2, 1e-3, smooth=True)
-        self.outlook = StackedMLP(1, obs_size, 1, hidden_size // 2, 2, 1e-3, smooth=True)
+        self.heads = [obs_size, obs_size, 3]
+        self.net = StackedMLP(MEMBERS, obs_size + action_size, sum(self.heads), hidden_size, 4, 1e-3, smooth=True)
+        self.register_buffer("usual_disagreement", torch.ones(2))
 
-    def forward(self, obs: Tensor, action: Tensor) -> Outcome:
-        """Each member's prediction for its own rows: `obs` is [MEMBERS, B, O]."""
-        outputs = self.dynamics(torch.cat([obs, action], -1))
-        change, reward, logit = outputs.split([obs.shape[-1], 1, 1], -1)
-        return Outcome(change, reward.squeeze(-1), logit.squeeze(-1))
+    def set_units(self, units: Units) -> None:
+        for name, value in units._asdict().items():
+            self.register_buffer(name, value, persistent=False)
 
-    def displacement(self, obs: Tensor) -> Tensor:
-        """The noise that would have to be added to logged states to give `obs` [..., O].
+    @property
+    def units(self) -> Units:
+        return Units(*(self._buffers[name] for name in Units._fields))  # type: ignore[arg-type]
 
-        It points away from the data: up to scale, it is the gradient of −log p(obs) for the blurred data.
-        """
-        return self.denoiser(obs.reshape(1, -1, obs.shape[-1])).view(obs.shape)
+    def forward(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The change and the log of its mean absolute error, in units of `change_scale`, and the `outcome` heads."""
+        inputs = torch.cat([obs, action], -1)
+        outputs = self.net(inputs.view(-1, MEMBERS, inputs.shape[-1]).transpose(0, 1))
+        change, log_error, heads = outputs.transpose(0, 1).reshape(*obs.shape[:-1], -1).split(self.heads, -1)
+        return change, log_error, heads
 
-    def value(self, obs: Tensor) -> Tensor:
-        """The logged behaviour's discounted reward from `obs` [..., O] on, above that of average steps without end."""
-        return 20 * self.outlook(obs.reshape(1, -1, obs.shape[-1])).view(obs.shape[:-1])  # Values sum many rewards.
+    def losses(self, batch: Transition) -> Logs:
+        """Terms to be summed. The change matters most, and the weights keep the other heads from crowding it out."""
+        units, ended = self.units, batch.terminated
+        change, log_error, heads = self(batch.obs, batch.action)
+        error, log_error = change - (batch.next_obs - batch.obs) / units.change_scale, _bounded(log_error)
+        laplace = error.detach().abs() * (-log_error).exp() + log_error
+        reward_errors = heads[:, :2] - (batch.reward[:, None] - units.reward_mean) / units.reward_scale
+        return {
+            "dynamics": (_robust(error).mean(-1) * (1 - ended)).mean(),
+            "error_scale": 0.03 * (laplace.mean(-1) * (1 - ended)).mean(),
+            "reward": 0.2 * _robust(torch.where(ended > 0, reward_errors[:, 1], reward_errors[:, 0])).mean(),
+            "termination": 0.5 * binary_cross_entropy_with_logits(_termination_logit(heads), ended),
+        }
+
+    def step(self, obs: Tensor, action: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The next state and the `outcome` heads. `noise` is in units of the model's own predicted error."""
+        units = self.units
+        change, log_error, heads = self(obs, action)
+        change = torch.addcmul(change, _bounded(log_error.detach()).exp(), noise)
+        return torch.addcmul(obs, change, units.change_scale).clamp(units.obs_low, units.obs_high), heads.detach()
+
+    def outcome(self, heads: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        """The reward, and whether the step terminates, as decided by the `uniform` draws."""
+        units = self.units
+        terminated = (uniform < _termination_logit(heads).sigmoid()) & units.terminates
+        going, ending = torch.addcmul(units.reward_mean, heads[..., :2], units.reward_scale).unbind(-1)
+        return torch.where(terminated, ending, going).clamp(*units.reward_range), terminated
+
+    def disagreement(self, obs: Tensor, action: Tensor) -> Tensor:
+        """[...]: the mean absolute gap between the members' changes."""
+        inputs = torch.cat([obs, action], -1)
+        first, second = self.net(inputs.view(1, -1, inputs.shape[-1]).expand(MEMBERS, -1, -1))[..., : self.heads[0]]
+        return (first - second).abs().mean(-1).view(obs.shape[:-1])
+
+    @torch.no_grad()
+    def calibrate(self, obs: Tensor, action: Tensor) -> None:
+        """Note how far the fitted members disagree on these logged rows."""
+        ordered = self.disagreement(obs, action).sort().values.clamp_min(1e-6)
+        self.usual_disagreement.copy_(torch.stack([ordered[int(share * len(ordered))] for share in (0.9, 0.999)]))
+
+    def out_of_distribution(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """A score that is 0 on nine tenths of the logs and 1 at twice their disagreement, and whether it is `LOST`."""
+        disagreement, (usual, most) = self.disagreement(obs, action), self.usual_disagreement
+        return (disagreement / usual - 1).clamp(0, 8), disagreement > LOST * most  # Capped, as its tail is heavy.
+
+
+def _bounded(log_error: Tensor) -> Tensor:
+    return (log_error - 2).clamp(-7, 1)  # It starts near a typical error.
+
+
+def _termination_logit(heads: Tensor) -> Tensor:
+    return heads[..., 2] - 6  # It starts near a typical rate.
+
+
+def _robust(error: Tensor) -> Tensor:
+    """Nearly the absolute error, so that rare impacts do not drown the rest."""
+    return smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=0.05)

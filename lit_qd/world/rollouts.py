@@ -1,110 +1,114 @@
-"""Episodes played inside a world model."""
+"""Model rollouts: episodes played inside a `WorldModel`."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from lit_qd.networks.policies.squashed import OffsetPolicy
-from lit_qd.world.model import MEMBERS, WorldModel
+from lit_qd.world.model import WorldModel
 
-MODEL_NOISE = 0.2  # On each change of state in a drill, in standard deviations of the logged changes.
-DRILL_NOISE, TRIAL_NOISE = 1.2, 0.4  # On actions, in standard deviations of the clone.
-FIRST_SHARE = 0.4  # Of the drills, those that begin in a first state.
-FINE_PACE = 0.45  # The most that a state moves in a fine step: the root mean square of `change_scale`.
+SCORE_EVERY = 4  # Steps between out-of-distribution scores. One costs two steps of the model, and it changes slowly.
+
+Actor = Callable[[Tensor, int], Tensor]  # From observations [M, P, O] and the step's index to actions [M, P, A].
 
 
-class Ground(NamedTuple):
-    """What imagination takes from the data, in scaled units."""
+class Rollout(NamedTuple):
+    """The next T steps of P episodes for each of M policies. Fields are [M, T, P] unless they say otherwise."""
 
-    first_obs: Tensor  # [K, O], states in which episodes began.
-    any_obs: Tensor  # [K, O], states from anywhere.
-    any_age: Tensor  # [K], how many steps into its episode each of those lies.
-    obs_low: Tensor  # [O]
-    obs_high: Tensor  # [O]
-    change_scale: Tensor  # [O], the standard deviation of s′ − s.
-
-
-class ModelRollout(NamedTuple):
-    """The next H steps of P episodes for each agent."""
-
-    obs: Tensor  # [M, H, P, O], the states arrived in.
-    offset: Tensor  # [M, H, P, A]
-    reward: Tensor  # [M, H, P]
-    terminated: Tensor  # [M, H, P]
+    obs: Tensor  # [M, T, P, O], before each step.
+    last_obs: Tensor  # [M, P, O]
+    age: Tensor  # Steps since the episode began.
+    reward: Tensor
+    terminated: Tensor
+    ood_score: Tensor
+    lost: Tensor  # Whether the model can no longer say what happens.
 
 
-class Imagination(nn.Module):
-    """P episodes for each agent that go on from one update to the next, so that it meets the states its habits lead to.
+def unroll(world: WorldModel, act: Actor, obs: Tensor, age: Tensor, steps: int, noise: Tensor | float) -> Rollout:
+    """Go on from `obs` [M, P, O] at `age` [M, P]. States and scores are differentiable, and rewards are not.
 
-    The first third are *trials*: whole episodes from a first state with little noise, which show how the agent would
-    fare. The rest are *drills*: they begin anywhere and are jostled, which teaches it to recover.
+    `noise`, a number or [P, 1], is the share of the model's own error that is added to each step. All M policies meet
+    the same random numbers, so that their differences are their own.
+    """
+    like = {"dtype": obs.dtype, "device": obs.device}
+    history = []
+    for step, disturbance in enumerate(noise * torch.randn(steps, *obs.shape[1:], **like)):  # type: ignore[call-overload]
+        action = act(obs, step)
+        following, heads = world.step(obs, action, disturbance)
+        history.append((obs, action, heads))
+        obs = following
+    states, actions, heads = (torch.stack(column, 1) for column in zip(*history))
+    reward, terminated = world.outcome(heads, torch.rand_like(heads[0, ..., 0]))
+    scored = slice(min(SCORE_EVERY, steps) - 1, None, SCORE_EVERY)
+    index = torch.arange(steps, device=obs.device)
+    score, lost = world.out_of_distribution(states[:, scored], actions[:, scored])
+    nearest = (index // SCORE_EVERY).clamp_max(score.shape[1] - 1)
+    ages = age[:, None] + index[:, None]
+    return Rollout(states, obs, ages, reward, terminated, score[:, nearest], lost[:, nearest] & ~terminated)
+
+
+def until_first(over: Tensor) -> Tensor:
+    """[M, T, P]: true up to and including each episode's first step that is `over`."""
+    return over.cumsum(1) == over.long()
+
+
+class EpisodeAverages(nn.Module):
+    """Each agent's return and mean state over whole episodes, estimated from short pieces of them.
+
+    It keeps running means of the reward, the rate of termination and the state in each of a few bands of age, and
+    weighs the bands by the chance of living to see them, as a life table does. So pieces may begin at any age.
     """
 
-    obs: Tensor  # [M, P, O]
-    age: Tensor  # [M, P], or −1 once an episode has ended.
+    bands = 16
+    totals: Tensor  # [M, bands, 3 + O]: steps, reward, terminations and states.
 
-    def __init__(self, num_agents: int, episodes: int, horizon: int, obs_size: int) -> None:
+    def __init__(self, num_agents: int, obs_size: int) -> None:
         super().__init__()
-        self.horizon, self.trials = horizon, episodes // 3
-        self.register_buffer("obs", torch.zeros(num_agents, episodes, obs_size))
-        self.register_buffer("age", torch.full((num_agents, episodes), -1.0))
+        self.register_buffer("totals", torch.zeros(num_agents, self.bands, 3 + obs_size))
 
-    def setup(self, ground: Ground, length: float, longest: int) -> None:
-        """Take the logged states, and the usual and the greatest length of an episode."""
-        self.length, self.longest = length, longest
-        # Where each step moves the state far, the usual noise would wreck an episode and long gradients are chaotic.
-        self.fineness = min(1.0, FINE_PACE**2 / ground.change_scale.square().mean().item())
-        self.state_noise, self.reach = MODEL_NOISE * self.fineness, max(1, round(self.horizon * self.fineness))
-        for name, value in ground._asdict().items():
-            self.register_buffer(name, value, persistent=False)  # Logged rows stay out of checkpoints.
+    def tally(self, rollout: Rollout, counted: Tensor, limit: int) -> Tensor:
+        """The `totals` of the `counted` [M, T, P] steps, where episodes last at most `limit`."""
+        band = rollout.age.flatten(1) // math.ceil(limit / self.bands)
+        member = (band[:, None] == torch.arange(self.bands, device=band.device)[:, None]) & counted.flatten(1)[:, None]
+        columns = torch.stack([torch.ones_like(rollout.reward), rollout.reward, rollout.terminated], -1)
+        return member.to(columns.dtype) @ torch.cat([columns, rollout.obs], -1).flatten(1, 2).detach()
 
-    @property
-    def ground(self) -> Ground:
-        return Ground(*(getattr(self, name) for name in Ground._fields))
+    def estimate(self, totals: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+        """Returns [M] and mean states [M, O]."""
+        width, seen = math.ceil(limit / self.bands), totals[..., :1]
+        widths = (limit - width * torch.arange(self.bands, device=totals.device)).clamp(0, width)
+        means = totals[..., 1:] / seen.clamp_min(1e-12)
+        hazard = means[..., 1].clamp(1e-9, 1 - 1e-6)
+        log_survival = widths * (-hazard).log1p()  # Through each band.
+        steps = (log_survival.cumsum(1) - log_survival).exp() * -log_survival.expm1() / hazard * (seen[..., 0] > 0)
+        states = (steps[..., None] * means[..., 2:]).sum(1) / steps.sum(1, keepdim=True).clamp_min(1e-12)
+        return (steps * means[..., 0]).sum(1), states
 
-    def play(self, policy: OffsetPolicy, world: WorldModel) -> ModelRollout:
-        """Take the next steps of every episode, differentiably."""
-        ground = self.ground
-        drill = torch.arange(self.obs.shape[1], device=self.obs.device) >= self.trials  # [P]
-        self._restart(ground, drill)
-        obs, steps = self.obs, []
-        noise = TRIAL_NOISE + (DRILL_NOISE - TRIAL_NOISE) * drill[:, None]
-        disturbances = (
-            self.state_noise
-            * drill[:, None]
-            * ground.change_scale
-            * torch.randn_like(obs.expand(self.horizon, -1, -1, -1))
-        )
-        for step, disturbance in enumerate(disturbances):
-            if step % self.reach == 0:
-                obs = obs.detach()
-            clone, offset = policy.parts(obs)
-            shift = torch.addcmul(offset, noise, torch.randn_like(offset))
-            action = torch.addcmul(clone.mean, clone.log_std.detach().exp(), shift).tanh()
-            # Episode p is always played in member p mod MEMBERS.
-            outcome = world(*(x.view(-1, MEMBERS, x.shape[-1]).transpose(0, 1) for x in (obs, action)))
-            obs = torch.addcmul(
-                obs + disturbance, outcome.change.transpose(0, 1).reshape(obs.shape), ground.change_scale
-            ).clamp(ground.obs_low, ground.obs_high)
-            steps.append((obs, offset, outcome.reward, outcome.termination_logit.detach()))
-        states, offsets, rewards, logits = (torch.stack(column, 1) for column in zip(*steps))
-        rewards, logits = (
-            x.permute(1, 2, 0).reshape(self.horizon, *self.age.shape).transpose(0, 1) for x in (rewards, logits)
-        )
-        return ModelRollout(states, offsets, rewards, torch.rand_like(logits) < logits.sigmoid())
 
-    def advance(self, rollout: ModelRollout, going: Tensor) -> None:
-        """Move to the end of `rollout`, where `going` [M, P] says which episodes go on."""
-        self.obs.copy_(rollout.obs[:, -1].detach())
-        self.age.copy_(torch.where(going, self.age + self.horizon, -1))
+class Episodes(NamedTuple):
+    """Whole model episodes, E for each of M policies."""
 
-    def _restart(self, ground: Ground, drill: Tensor) -> None:
-        """Replace the episodes that are over. A drill lasts half an episode on average."""
-        expired = drill & (torch.rand_like(self.age) < 2 * self.horizon / self.length)
-        over = expired | (self.age < 0) | (self.age >= self.longest)
-        rows = torch.randint(len(ground.any_age), over.shape, device=over.device)
-        midway = drill & (torch.rand_like(self.age) >= FIRST_SHARE)
-        start = torch.where(midway[..., None], ground.any_obs[rows], ground.first_obs[rows])
-        self.obs.copy_(torch.where(over[..., None], start, self.obs))
-        self.age.copy_(torch.where(over, midway * ground.any_age[rows], self.age))
+    returns: Tensor  # [M, E]
+    ood_totals: Tensor  # [M, E], the sum of the steps' out-of-distribution scores.
+    mean_states: Tensor  # [M, O]
+
+
+@torch.no_grad()
+def play(world: WorldModel, act: Actor, obs: Tensor, limit: int, noise: float) -> Episodes:
+    """Play from `obs` [M, E, O] until termination or `limit`. A lost episode goes on, and shows in its score."""
+    alive, age = torch.ones_like(obs[..., 0], dtype=torch.bool), torch.zeros_like(obs[..., 0])
+    returns, scores, steps, states = (torch.zeros_like(like) for like in (age, age, age, obs))
+    piece = 2 * SCORE_EVERY  # Short, so that memory does not grow with the length of an episode.
+    for start in range(0, limit, piece):
+        rollout = unroll(world, act, obs, age + start, min(piece, limit - start), noise)
+        counted = until_first(rollout.terminated) & alive[:, None]
+        returns += (counted * rollout.reward).sum(1)
+        scores += (counted * rollout.ood_score).sum(1)
+        states += (counted[..., None] * rollout.obs).sum(1)
+        steps += counted.sum(1)
+        obs, alive = rollout.last_obs, alive & ~rollout.terminated.any(1)
+        if not alive.any():
+            break
+    return Episodes(returns, scores, states.sum(1) / steps.sum(1, keepdim=True))

@@ -3,20 +3,22 @@ import pytest
 import torch
 
 import lit_qd
+from lit_qd.cli import tables
 from lit_qd.datasets.weighting import episode_weights
+from lit_qd.learners.anchored_ub import TRACE_DECAY, advantages, spacing_force
 from lit_qd.learners.offset_clones import spread_evenly
 from lit_qd.networks.optim import clip_each
-from lit_qd.networks.policies import FixedOffsetPolicy
 from lit_qd.types import Episode
-from lit_qd.world.model import MEMBERS, Outcome
-from lit_qd.world.rollouts import Ground, Imagination
+from lit_qd.world.rollouts import Rollout
 from tests.helpers import (
+    PIXEL_SWITCH,
     SLIDER,
     Slider,
     assert_identical,
     flat_arrays,
     saved_weights,
     slider_episodes,
+    switch_data,
     tiny,
     train,
     write_hdf5,
@@ -31,15 +33,62 @@ def test_agents_part_where_the_reward_does_not_care_and_follow_the_better_half(t
     """Half the data holds the slider at 1 and earns about 37; the other half holds it at 0 and earns about 19."""
     source = write_hdf5("mixed.h5", **flat_arrays(slider_episodes(200) + slider_episodes(200, goal=0, seed=1)))
 
-    def results(weight):
-        return train(small(uniqueness_weight=weight), lit_qd.OfflineData(source, SLIDER, 128), tmp_path, 1200).results
+    def results(**settings):
+        learner = small(model_updates=650, **settings)
+        return train(learner, lit_qd.OfflineData(source, SLIDER, 128), tmp_path, 1000).results
 
-    diverse, control = results(1), results(0)
+    diverse, control = results(), results(uniqueness_weight=0, reward_weight=0)
     assert diverse["data"]["statistics"]["mean_return"] < 30
     assert diverse["worst_return"] > 0.85 * 37 and control["worst_return"] > 0.95 * 37
     assert diverse["spacing"] > 1 > 0.2 > control["spacing"] and diverse["identifiability"] > 0.8
     rewarded, free = np.std(diverse["mean_states"], 0)
     assert free > 2 * rewarded
+    assert diverse["checked_returns"] == pytest.approx(diverse["returns"], rel=0.15)
+    assert "checked" in tables.evaluation(diverse) and "little diversity" not in tables.evaluation(diverse)
+
+
+def test_discrete_agents_beat_random_logs_and_differ(tmp_path):
+    learner = small(model_updates=650)
+    results = train(learner, lit_qd.OfflineData(switch_data(), None, 128, 30), tmp_path, 1000).results
+    logged = results["data"]["statistics"]["mean_return"]
+    assert results["returns"][0] > 2 * logged and results["worst_return"] > logged and results["spacing"] > 0.5
+
+
+def test_the_check_pulls_back_an_agent_that_fails_and_the_run_says_so(slider_file, tmp_path, monkeypatch):
+    conclude = lit_qd.AnchoredUB.conclude
+
+    def spoil_then_conclude(learner):
+        with torch.no_grad():
+            learner.policy.residuals.biases[-1][1, 0, 0] = -20  # It pushes away from the goal as hard as it can.
+        conclude(learner)
+
+    monkeypatch.setattr(lit_qd.AnchoredUB, "conclude", spoil_then_conclude)
+    trainer = train(small(model_updates=950, spacing=50), lit_qd.OfflineData(slider_file, SLIDER, 128), tmp_path, 1000)
+    results = trainer.results
+    seeker, spoiled, other = results["residual_scales"]
+    assert other == 1 and spoiled < 0.5 and seeker == 0  # The logs' controller leaves nothing to gain.
+    assert results["worst_return"] > 0.9 * results["data"]["statistics"]["mean_return"]
+    assert lit_qd.evaluate(trainer.run_dir)["returns"] == results["returns"]  # The saved agents are the checked ones.
+    assert "agents 0, 1 had to move back" in tables.evaluation(results) and "little diversity" in tables.evaluation(
+        results
+    )
+
+    learner = trainer.lightning_module
+    with torch.no_grad():
+        learner.held_out_world.net.biases[-1][..., -3] -= 3  # The model now underrates every reward.
+    conclude(learner)
+    results = learner.evaluate(trainer.datamodule) | {"data": results["data"]}
+    assert max(results["residual_scales"]) < 1 and "all agents stay closer" in tables.evaluation(results)
+
+
+def test_a_run_too_short_to_be_checked_claims_no_check(slider_file, tmp_path):
+    results = train(tiny("AnchoredUB"), lit_qd.OfflineData(slider_file, batch_size=32), tmp_path, 60).results
+    assert not {"check", "checked_returns"} & results.keys()
+
+
+def test_pixels_are_refused(tmp_path):
+    with pytest.raises(lit_qd.InputError, match="cannot model pixels"):
+        train(tiny("AnchoredUB"), lit_qd.OfflineData(switch_data(PIXEL_SWITCH, 4)), tmp_path, 2)
 
 
 def test_training_never_steps_a_simulator(slider_file, tmp_path, monkeypatch):
@@ -71,41 +120,51 @@ def test_the_units_of_the_data_change_nothing(tmp_path):
     torch.testing.assert_close(actions(np.array([4096, 1 / 1024]), 1 / 64, 2**20), actions(1, 1, 1), atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize(("max_steps", "model", "agents"), [(None, 1875, 1600), (2000, 1080, 920), (77, 42, 958)])
+@pytest.mark.parametrize(("max_steps", "model", "agents"), [(None, 506, 976), (2000, 672, 1304), (77, 26, 950)])
 def test_both_phases_fit_the_length_of_the_run(max_steps, model, agents, slider_file):
     learner, data = small(), lit_qd.OfflineData(slider_file, SLIDER, batch_size=128)
     train(learner, data, "runs", max_steps, max_time={"seconds": 0}, limit_val_batches=0)
     assert (learner.model_optimizer.planned_steps, learner.agent_optimizer.planned_steps) == (model, agents)
-    assert (learner.phase(model - 1), learner.phase(model)) == ("model", "agents")
+    assert (learner.phase(model - 1), learner.phase(model)) == ("model", "baseline")
+    assert (learner.phase(model + 23), learner.phase(model + 24)) == ("baseline", "agents")
 
 
-def test_each_imagined_episode_keeps_its_own_agent_member_and_row():
-    def world(obs, action):
-        member = torch.arange(MEMBERS).view(-1, 1).expand(obs.shape[:2]).float()
-        return Outcome(torch.stack([member, action[..., 0]], -1), obs[..., 0], torch.full_like(member, -99))
-
-    policy = FixedOffsetPolicy(2, 2, 1, 4)
-    policy.offsets.copy_(torch.tensor([-50.0, 50]).view(2, 1, 1))
-    zeros, wide = torch.zeros(1, 2), torch.full((2,), 99.0)
-    imagination = Imagination(2, 12, 5, 2)
-    imagination.setup(Ground(zeros, zeros, torch.zeros(1), -wide, wide, torch.ones(2)), 100, 100)
-    rollout = imagination.play(policy, world)
-    members = torch.tensor([0.0, 1, 2, 0])  # Of the four trials, which are not jostled.
-    torch.testing.assert_close(rollout.obs[:, -1, :4, 0], 5 * members.expand(2, -1))
-    torch.testing.assert_close(rollout.obs[:, -1, :4, 1], torch.tensor([[-5.0], [5]]).expand(-1, 4))
-    torch.testing.assert_close(rollout.reward[:, 1:], rollout.obs[:, :-1, :, 0])
-
-
-def test_caution_grows_only_for_the_agents_that_fail_or_earn_too_little(slider_file, tmp_path):
-    learner = tiny("AnchoredUB")
+def test_the_multiplier_falls_only_for_agents_that_earn_too_little_or_stray_too_far(slider_file, tmp_path):
+    learner = tiny("AnchoredUB", num_agents=4)
     train(learner, lit_qd.OfflineData(slider_file, batch_size=32), tmp_path, 1)
-    failed = torch.zeros(3, 6, dtype=torch.bool)
-    failed[0, 0] = failed[1, 2:] = True  # Agent 1 fails in drills only.
-    reward = torch.full((3, 5, 6), learner.usual_reward)
-    reward[2] -= 0.2 * learner.reward_size
-    for _ in range(100):
-        learner.adjust_caution(failed, reward, torch.ones(3, 5, 6))
-    assert learner.caution[1] == 0 and learner.caution[[0, 2]].min() > 0.1
+    typical, shape = learner.typical, (4, 20, 6)
+    reward, never = torch.full(shape, typical.reward), torch.zeros(shape, dtype=torch.bool)
+    reward[1, :, 3:] = 0  # Only in the disturbed episodes, which do not count.
+    reward[2] -= 0.2 * typical.reward_size
+    age = torch.arange(20.0)[:, None].expand(shape)
+    rollout = Rollout(torch.zeros(*shape, 2), torch.zeros(4, 6, 2), age, reward, never, torch.zeros(shape), never)
+    learner.clone_return.fill_(20 * typical.reward)
+    before = learner.multipliers()
+    learner.steer(rollout, ~never, torch.tensor([0, 0, 0, 99.0]), learning=True)
+    assert (learner.multipliers() - before).sign().tolist() == [0, 1, -1, -1]
+
+
+def test_the_force_parts_near_agents_and_gathers_far_ones():
+    def force(distance):
+        return spacing_force(torch.tensor([[0.0, 5], [distance, 5]]), torch.tensor(2.0)).flatten().tolist()
+
+    assert force(1) == pytest.approx([-7 / 8, 0, 7 / 8, 0])
+    assert force(2) == [0] * 4 == force(0) and force(9) == [1, 0, -1, 0]
+
+
+def test_advantages_are_discounted_sums_of_errors_within_an_episode():
+    reward, values, gamma = torch.randn(2, 5, 3), torch.randn(2, 6, 3), 0.8
+    over, cut = torch.zeros(2, 2, 5, 3, dtype=torch.bool)
+    over[0, 2, 1] = over[1, 3, 2] = cut[1, 3, 2] = True
+    expected = torch.zeros(2, 5, 3)
+    for m, start, p in np.ndindex(2, 5, 3):
+        for t in range(start, 5):
+            following = 0 if over[m, t, p] else values[m, t + 1, p]
+            error = 0 if cut[m, t, p] else reward[m, t, p] + gamma * following - values[m, t, p]
+            expected[m, start, p] += (gamma * TRACE_DECAY) ** (t - start) * error
+            if over[m, t, p]:
+                break
+    torch.testing.assert_close(advantages(reward, values, over, cut, gamma), expected)
 
 
 def test_clipping_treats_each_stacked_network_alone():
@@ -149,17 +208,3 @@ def test_offset_clones_recover_the_logged_policy_and_shift_it_by_half_its_spread
     assert actions.mean(0).tolist() == pytest.approx([70, 50], abs=1.5)
     assert (actions - actions.mean(0)).square().mean().sqrt().item() == pytest.approx(3, rel=0.2)
     assert results["worst_return"] > 33
-
-
-@pytest.mark.parametrize(("pace", "reach"), [(0.1, 8), (0.9, 2)])
-def test_gradients_reach_back_fewer_steps_where_steps_are_coarse(pace, reach):
-    push = torch.zeros((), requires_grad=True)
-
-    def world(obs, action):
-        return Outcome(push.expand_as(obs), obs[..., 0], obs[..., 0] - 99)
-
-    zeros, wide = torch.zeros(1, 1), torch.full((1,), 99.0)
-    imagination = Imagination(1, 3, 8, 1)
-    imagination.setup(Ground(zeros, zeros, torch.zeros(1), -wide, wide, torch.full((1,), pace)), 50, 50)
-    last = imagination.play(FixedOffsetPolicy(1, 1, 1, 4), world).obs[0, -1, 0, 0]
-    assert torch.autograd.grad(last, push)[0].item() == pytest.approx(reach * pace)

@@ -30,6 +30,7 @@ CASES = {
     "exorl": ("CQL", {"preset": "exorl"}, None),
     **{f"{name}-{env}": (name, {}, env) for name in ("SORL", "OffsetClones") for env in (SWITCH, PIXEL_SWITCH)},
     "pixels": ("DiscreteUB", {}, PIXEL_SWITCH),
+    "discrete": ("AnchoredUB", {}, SWITCH),
 }
 
 

@@ -38,7 +38,18 @@ def test_a_version_2_run_acts_evaluates_and_exports(name, tmp_path):
     assert "agent_0" in lit_qd.export(run, format="torch")
 
 
-@pytest.mark.parametrize("name", ACTIONS)
+def test_a_run_of_the_replaced_quick_learner_says_that_it_cannot_go_on(tmp_path, capsys):
+    run, learner = shutil.copytree(STORED / "AnchoredUB", tmp_path / "run"), tiny("AnchoredUB")
+    with pytest.raises(lit_qd.InputError, match="recipe has been replaced"):
+        train(learner, tiny_data(learner, flat_arrays(slider_episodes(20))), tmp_path, 60, ckpt_path=run)
+    with pytest.raises(lit_qd.InputError, match="recipe has been replaced"):
+        lit_qd.AnchoredUB.load_from_checkpoint(run)
+    with pytest.raises(SystemExit) as stop:
+        main(["fit", f"--ckpt_path={run}"])
+    assert "recipe has been replaced" in f"{stop.value}{capsys.readouterr().err}"
+
+
+@pytest.mark.parametrize("name", [name for name in ACTIONS if name != "AnchoredUB"])
 def test_a_version_2_run_goes_on_as_it_would_have(name, tmp_path):
     run, learner = shutil.copytree(STORED / name, tmp_path / "run"), tiny(name)
     data = tiny_data(learner, flat_arrays(slider_episodes(20)))

@@ -46,7 +46,7 @@ def test_only_runs_that_repay_it_are_compiled(name, short, long, monkeypatch, tm
     arrays = {"obs": torch.randn(400, 17), "action": torch.rand(400, 6), "reward": torch.rand(400)}
     dataset = lit_qd.load_dataset(arrays | {"episode": torch.arange(400) // 20})
     for steps in short, long:
-        learner = getattr(lit_qd, name)(**{"model_updates": steps - 1600} if name == "AnchoredUB" else {})
+        learner = getattr(lit_qd, name)(**{"model_updates": steps - 1000} if name == "AnchoredUB" else {})
         trainer = train(learner, lit_qd.OfflineData(dataset), tmp_path, steps, compile=None, max_time={"seconds": 0})
         assert trainer.results["compiled"] == (steps == long)
 

@@ -3,14 +3,17 @@
 from lit_qd.networks.policies.base import Policy, UniformPolicy
 from lit_qd.networks.policies.categorical import BypassPolicy, CategoricalPolicy, OffsetCategoricalPolicy
 from lit_qd.networks.policies.direct import LatentPolicy, NoisyPolicy, PlainPolicy
+from lit_qd.networks.policies.residual import CategoricalResidualPolicy, GaussianResidualPolicy
 from lit_qd.networks.policies.squashed import FixedOffsetPolicy, GaussianPolicy, LearnedOffsetPolicy
 
 __all__ = [
     "POLICIES",
     "BypassPolicy",
     "CategoricalPolicy",
+    "CategoricalResidualPolicy",
     "FixedOffsetPolicy",
     "GaussianPolicy",
+    "GaussianResidualPolicy",
     "LatentPolicy",
     "LearnedOffsetPolicy",
     "NoisyPolicy",

@@ -16,7 +16,7 @@ from lit_qd.envs.given import Environment
 from lit_qd.envs.planes import plane_of
 from lit_qd.errors import InputError
 from lit_qd.evaluation.rollouts import scales
-from lit_qd.evaluation.table import agent_table, verdicts
+from lit_qd.evaluation.table import agent_table, check_verdicts, verdicts
 from lit_qd.folder import RunFolder
 from lit_qd.functional.diversity import distances
 from lit_qd.hardware import Accelerator
@@ -76,9 +76,10 @@ def report(
             animation = gif(footage.side_by_side(), footage.fps)
         except InputError as error:
             obstacle = str(error)
-    # Only training can measure these, as only it has the replay buffer and the descriptors' functions.
+    # Only training can measure these, as only it has the replay buffer, the descriptors' functions and the models.
     stored = loaded.journal.get("latest_evaluation", {})
-    results = {key: x for key, x in stored.items() if key.startswith(("steps", "coverage", "descriptor"))}
+    kept = "steps", "coverage", "descriptor", "check", "residual"
+    results = {key: x for key, x in stored.items() if key.startswith(kept)}
     results = assessment.results | results
     page = fill(
         "run.html",
@@ -90,7 +91,7 @@ def report(
         config=loaded.config,
         config_text=yaml.safe_dump(loaded.config, sort_keys=False),
         table=agent_table(results),
-        verdicts=verdicts(results),
+        verdicts=check_verdicts(results) + verdicts(results),
         animation=animation and address("image/gif", animation),
         obstacle=obstacle,
     )

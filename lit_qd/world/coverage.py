@@ -1,0 +1,65 @@
+"""What the logs cover: which rows to fit most, where model rollouts begin, and what a good episode is like."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lit_qd.datasets.dataset import Dataset
+from lit_qd.datasets.weighting import episode_weights
+from lit_qd.types import Transition
+
+LONGEST = 1000  # Steps of a model episode. Longer logged episodes count as several.
+POOL = 20_000  # Logged rows that stand for the data once the model is fitted.
+
+
+class Typical(NamedTuple):
+    """The better logged episodes, in the learner's scaled units."""
+
+    length: float
+    limit: int  # Where a model episode is cut off.
+    reward: float  # For each step.
+    reward_size: float  # What shares of the reward are shares of. It is not zero even if the mean is.
+
+
+class Coverage(NamedTuple):
+    typical: Typical
+    weights: Tensor  # [T], how often each row is drawn for fitting.
+    rows: Tensor  # [POOL], rows of the better episodes.
+    ages: Tensor  # [POOL], how far into its episode each of those lies.
+    first_rows: Tensor  # [POOL], rows in which the better episodes begin.
+
+    @classmethod
+    def of(cls, dataset: Dataset, logged: Transition) -> "Coverage":
+        """`logged` is the whole of `dataset`, scaled. The global random stream is left alone."""
+        generator, lengths = torch.Generator().manual_seed(0), dataset.episode_lengths
+        quality, cut = episode_weights(dataset), lengths.clamp_max(LONGEST)
+        length = ((quality * cut).sum() / quality.sum()).item()
+        quality = quality.repeat_interleave(lengths)
+        reward = ((quality * logged.reward).sum() / quality.sum()).item()
+        size = max(abs(reward), 0.05 * logged.reward.std(correction=0).item()) or 1.0
+        typical = Typical(length, min(int(cut.max()), round(2 * length)), reward, size)
+
+        age = (torch.arange(len(dataset)) - dataset.episode_starts.repeat_interleave(lengths)) % LONGEST
+        weights = quality * (1 + 0.3 / (age / length + 0.05))  # Every episode must get through its first steps.
+        going = (1 - logged.terminated).clamp_min(1e-9)  # No model is fitted to the state after a terminal step.
+        rows, first_rows = _draw(weights * going, generator), _draw(quality * (age == 0), generator)
+        ages = age[rows].clamp_max(typical.limit - 1)
+        return cls(typical, weights * rarity(logged.obs, logged.obs[rows[:1024]]), rows, ages, first_rows)
+
+
+def rarity(obs: Tensor, landmarks: Tensor) -> Tensor:
+    """[T] from 1/4 to 16: the squared distance to the nearest landmark, over its median.
+
+    Episodes are lost in rare states, where an evenly fitted clone does not recover as the logged controller did.
+    """
+    distance = obs.new_empty(len(obs))  # Filled in place: a list of small results would fragment gigabytes of heap.
+    for part, nearest in zip(obs.split(512), distance.split(512)):
+        torch.amin(torch.cdist(part, landmarks), 1, out=nearest)
+    return (distance / distance.median().clamp_min(0.01)).clamp(0.5, 4).square()  # Repeated states are at distance 0.
+
+
+def _draw(weights: Tensor, generator: torch.Generator) -> Tensor:
+    cumulative = weights.double().cumsum(0)
+    shares = torch.rand(POOL, generator=generator, dtype=torch.float64)
+    return torch.searchsorted(cumulative[:-1], shares * cumulative[-1], right=True)

@@ -1,0 +1,114 @@
+import math
+
+import pytest
+import torch
+
+from lit_qd.networks.policies import CategoricalResidualPolicy, GaussianResidualPolicy
+from lit_qd.training.optim import Muon, orthogonalized
+from lit_qd.types import Transition
+from lit_qd.world.coverage import rarity
+from lit_qd.world.model import Units, WorldModel
+from lit_qd.world.rollouts import EpisodeAverages, Rollout, play, unroll
+
+
+def fitted(module, loss, updates):
+    optimizer = Muon(module, 5e-3)
+    optimizer.planned_steps = updates
+    for _ in range(updates):
+        optimizer.descend(loss())
+    return module
+
+
+@pytest.fixture(scope="module")
+def world():
+    """A point on a line that moves by a tenth of its action. Each step costs 1, and passing 1 ends it with 50."""
+    torch.manual_seed(0)
+    obs, action = torch.rand(4000, 1), torch.rand(4000, 1)
+    following = obs + action / 10
+    ended = (following[:, 0] > 1).float()
+    logged, model = Transition(obs, action, 51 * ended - 1, following, ended), WorldModel(1, 1, 32)
+    model.set_units(Units.of(logged))
+
+    def loss():
+        rows = torch.randint(4000, (256,))
+        return sum(model.losses(Transition(*(field[rows] for field in logged))).values())
+
+    fitted(model, loss, 500).calibrate(obs[ended == 0], action[ended == 0])
+    return model
+
+
+def test_whole_episodes_end_at_the_goal_and_earn_its_prize_once(world):
+    speeds = torch.tensor([0.9, 0.3, 0.0]).view(3, 1, 1).expand(3, 4, 1)
+    episodes = play(world, lambda obs, step: speeds, torch.full((3, 4, 1), 0.5), limit=21, noise=0)
+    assert episodes.returns.mean(1).tolist() == pytest.approx([45, 34, -21], abs=1.1)
+    assert episodes.mean_states.flatten().tolist() == pytest.approx([0.725, 0.74, 0.5], abs=0.03)
+
+
+def test_actions_that_the_logs_never_show_are_out_of_distribution(world):
+    actions = torch.tensor([0.5, -8.0]).view(2, 1, 1).expand(2, 6, 1)
+    rollout = unroll(world, lambda obs, step: actions, torch.rand(2, 6, 1) / 2, torch.zeros(2, 6), 5, 0)
+    assert rollout.ood_score[0].mean() < 0.2 and not rollout.lost[0].any()
+    assert rollout.ood_score[1].min() > 2
+    assert world.out_of_distribution(rollout.obs[1, 0], actions[1])[1].all()  # A rollout reports a termination first.
+
+
+def test_states_are_differentiable_in_earlier_actions(world):
+    action = torch.tensor(0.5, requires_grad=True)
+    rollout = unroll(
+        world, lambda obs, step: action.expand_as(obs), torch.full((1, 2, 1), 0.2), torch.zeros(1, 2), 6, 0
+    )
+    assert torch.autograd.grad(rollout.last_obs.mean(), action)[0].item() == pytest.approx(0.6, rel=0.1)
+
+
+def test_pieces_of_episodes_give_the_averages_of_whole_ones():
+    """Each step earns its age. A quarter of agent 1's episodes end at each step, and none of agent 0's."""
+    limit, age = 7, torch.arange(7.0)[:, None].expand(2, 7, 4)
+    terminated = torch.zeros(2, 7, 4, dtype=torch.bool)
+    terminated[1, :, 0] = True
+    rollout = Rollout(age[..., None].expand(-1, -1, -1, 3), age[:, 0], age, age, terminated, age, terminated)
+    averages = EpisodeAverages(2, 3)
+    returns, states = averages.estimate(averages.tally(rollout, torch.ones_like(terminated), limit), limit)
+    alive = 0.75 ** torch.arange(7.0)
+    earned = (alive * torch.arange(7)).sum().item()
+    assert returns.tolist() == pytest.approx([21, earned], rel=1e-4)
+    assert states[:, 0].tolist() == pytest.approx([3, earned / alive.sum().item()], rel=1e-4)
+
+
+def test_rare_states_weigh_more_within_bounds():
+    weights = rarity(torch.tensor([[0.0], [1], [1], [2], [50]]), torch.zeros(1, 1))
+    assert weights.tolist() == [0.25, 1, 1, 4, 16]
+
+
+def test_the_clone_recovers_a_controller_whose_actions_were_clipped():
+    torch.manual_seed(0)
+    policy, obs = GaussianResidualPolicy(1, 1, 1, 12), torch.zeros(2000, 1)
+    action = (0.9 + 0.4 * torch.randn(2000, 1)).clamp(-1, 1)  # These have mean 0.79 and standard deviation 0.26.
+    fitted(policy.clone, lambda: policy.cloning_loss(obs, action), 200)
+    clone = policy.cloned(obs[:1])
+    assert (clone.mean.item(), clone.log_std.exp().item()) == pytest.approx((0.9, 0.4), abs=0.03)
+
+
+def test_discrete_noise_samples_the_policy_and_its_score_is_the_log_probability():
+    torch.manual_seed(0)
+    policy, obs = CategoricalResidualPolicy(1, 2, 3, 12), torch.zeros(1, 20_000, 2)
+    with torch.no_grad():
+        policy.residuals.biases[-1].copy_(torch.tensor([1.0, 0, -1]))
+    noise, log_probs = policy.noise(20_000), policy(obs)
+    chosen = policy.noisy_action(obs, policy.residual(obs), noise)
+    torch.testing.assert_close(chosen.mean(1), log_probs[:, 0].exp(), atol=0.01, rtol=0)
+    divergence, score = policy.divergence_and_score(obs, noise)
+    torch.testing.assert_close(score, (chosen * log_probs).sum(-1))
+    assert divergence.mean().item() == pytest.approx(
+        math.log(3) + (log_probs.exp() * log_probs)[0, 0].sum().item(), 0.02
+    )
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 9), (2, 9, 5)])
+def test_orthogonalising_evens_out_singular_values_and_keeps_directions(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    matrices = left * torch.tensor([20.0, 10, 5, 2, 1]) @ right
+    inner = left.mT @ orthogonalized(matrices, torch.float32) @ right.mT
+    values = inner.diagonal(dim1=1, dim2=2)
+    assert values.min() > 0.6 and values.max() < 1.25
+    torch.testing.assert_close(inner, values.diag_embed(), atol=1e-3, rtol=0)
