@@ -14,6 +14,7 @@ Where the UB paper rewards unlike actions, this pushes mean *states* apart, with
 """
 
 import math
+import sys
 from typing import Any
 
 import torch
@@ -22,12 +23,14 @@ from torch.nn.functional import smooth_l1_loss
 
 from lit_qd.datasets.profile import Profile
 from lit_qd.errors import InputError, require_positive, require_range
+from lit_qd.folder import RunFolder
 from lit_qd.networks.optim import clip_each
 from lit_qd.networks.policies import CategoricalResidualPolicy, GaussianResidualPolicy
 from lit_qd.networks.policies.residual import ResidualPolicy
 from lit_qd.networks.population import Population
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import StackedMLP, frozen
+from lit_qd.training.algorithm import SHORTEST_PLAN
 from lit_qd.training.data.offline import OfflineData
 from lit_qd.training.data.samplers import Sampler, WeightedSampler
 from lit_qd.training.learner import Learner
@@ -204,6 +207,11 @@ class AnchoredUB(Learner):
         self.first_stage = self.stage_length(self.model_optimizer, "model_updates", max(1, total - agent_updates))
         self.model_optimizer.planned_steps = self.first_stage
         self.agent_optimizer.planned_steps = max(1, self.planned_updates - self.first_stage - BASELINE_UPDATES)
+
+    def finish(self, folder: RunFolder) -> dict[str, Any]:
+        if not self.checked:
+            print(f"The agents are unchecked, as the run has fewer than {SHORTEST_PLAN} updates.", file=sys.stderr)
+        return {}
 
     def local_state(self) -> dict[str, Tensor]:
         return {"obs": self.obs, "age": self.age}

@@ -1,12 +1,12 @@
 """Evaluation and recording, beside the simulator alone."""
 
 import time
+from dataclasses import asdict
 from pathlib import Path
-
-from lit_qd.training.saving import write_population
 
 import lit_qd
 from benchmarks.timing import Wanted, apart, header, measured, row
+from lit_qd.checkpoint import Checkpoint
 from lit_qd.envs.workers import core_count, forked_map
 from lit_qd.rollouts.builtin import POLICIES
 from lit_qd.rollouts.playing import rollout
@@ -22,7 +22,7 @@ def five_experts(root: Path, body: str) -> Path:
     state["sizes"]["num_agents"] = AGENTS
     for name, weight in run.population.policy.state_dict(prefix="policy.").items():
         state["weights"][name] = weight.repeat(AGENTS, 1, 1)
-    write_population(lit_qd.Population.from_state(state), run.profile, path := root / body / "experts.ckpt")
+    Checkpoint.of_policies(state, asdict(run.profile), {}).write(path := root / body / "experts.ckpt")
     return path
 
 
