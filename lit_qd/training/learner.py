@@ -241,9 +241,10 @@ class Learner(Algorithm, Settings, LightningModule):
         resume.size_for(checkpoint, self)
         with checkpoint.decoding():
             self.provenance, self.updates_made = resume.stored_provenance(checkpoint), checkpoint.updates
-            scaling, before = self.population.scaling, self.population.state()["weights"]
+            scaling = self.population.scaling
+            before = {name: x.clone() for name, x in scaling.state_dict().items()}
             self.load_state_dict(checkpoint.weights)
-            rescaled = any(not torch.equal(x, before[f"scaling.{name}"]) for name, x in scaling.state_dict().items())
+            rescaled = any(not torch.equal(x, before[name]) for name, x in scaling.state_dict().items())
         if self._data and rescaled:  # It must see its data in the units that the weights were trained in.
             self.sampler = self.setup_data(self._data)
         if self._stage == "fit":

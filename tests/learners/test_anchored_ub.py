@@ -81,9 +81,10 @@ def test_the_check_pulls_back_an_agent_that_fails_and_the_run_says_so(slider_fil
     assert max(results["residual_scales"]) < 1 and "all agents stay closer" in tables.evaluation(results)
 
 
-def test_a_run_too_short_to_be_checked_claims_no_check(slider_file, tmp_path):
+def test_a_run_too_short_to_be_checked_claims_no_check(slider_file, tmp_path, capsys):
     results = train(tiny("AnchoredUB"), lit_qd.OfflineData(slider_file, batch_size=32), tmp_path, 60).results
     assert not {"check", "checked_returns"} & results.keys()
+    assert "agents are unchecked" in capsys.readouterr().err
 
 
 def test_pixels_are_refused(tmp_path):
@@ -208,8 +209,3 @@ def test_offset_clones_recover_the_logged_policy_and_shift_it_by_half_its_spread
     assert actions.mean(0).tolist() == pytest.approx([70, 50], abs=1.5)
     assert (actions - actions.mean(0)).square().mean().sqrt().item() == pytest.approx(3, rel=0.2)
     assert results["worst_return"] > 33
-
-
-def test_a_run_too_short_for_the_check_says_so(slider_file, tmp_path, capsys):
-    results = train(tiny("AnchoredUB"), lit_qd.OfflineData(slider_file, batch_size=32), tmp_path, 35).results
-    assert "checked_returns" not in results and "agents are unchecked" in capsys.readouterr().err
