@@ -4,6 +4,7 @@ model:
   class_path: DiscreteUB
   init_args:
     num_agents: 3
+    uniqueness_weight: 1 # Far above the default, so an agent may give up much of its score to differ.
     entropy_share: 0.3 # A player that is nearly deterministic gets stuck.
 data:
   sources: [atari/spaceinvaders/expert-v0]

@@ -131,7 +131,7 @@ def write_hdf5(path, **arrays):
 TINY = {
     "UB": {"num_agents": 3, "num_critics": 2, "hidden_size": 16},
     "AnchoredUB": {"num_agents": 3, "hidden_size": 16, "horizon": 5, "imagined_episodes": 6, "model_updates": 30},
-    "DiscreteUB": {"hidden_size": 16},
+    "DiscreteUB": {"hidden_size": 16, "uniqueness_weight": 1.0},
     "DiscriminatorUB": {"num_agents": 3, "num_critics": 2, "hidden_size": 16},
     "OffsetClones": {"num_agents": 3, "hidden_size": 16},
     "DiveOff": {"num_agents": 3, "hidden_size": 16, "vae_updates": 10},

@@ -23,9 +23,13 @@ from lit_qd.networks.critics import DiscreteCritics, chosen
 from lit_qd.networks.optim import polyak
 from lit_qd.networks.policies import CategoricalPolicy
 from lit_qd.networks.scaling import Scaling
+from lit_qd.training.data.offline import OfflineData
+from lit_qd.training.data.samplers import Sampler
 from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Transition
+
+BONUS_SHARE = 0.1  # Of the mean reward. A bonus as large as the reward makes it worth failing in order to differ.
 
 
 class DiscreteUB(Learner):
@@ -38,7 +42,7 @@ class DiscreteUB(Learner):
         num_agents: int = 3,
         num_critics: int = 2,
         hidden_size: int = 256,
-        uniqueness_weight: float = 1.0,
+        uniqueness_weight: float | None = None,
         conservative_weight: float = 1.0,
         entropy_share: float = 0.05,
         actor_bonus: bool = True,
@@ -52,6 +56,7 @@ class DiscreteUB(Learner):
             num_critics: N, the critics of each agent. Their minimum is the agent's value.
             hidden_size: Width of the hidden layers: two for vectors, and one after the encoder for pixels.
             uniqueness_weight: λ. The bonus adds up to λ·log M to each step's reward; 0 trains independent agents.
+                By default that is a tenth of the logs' mean reward, which bounds the return given up for it.
             conservative_weight: On the penalty that keeps the logged action's value above the others'.
             entropy_share: The entropy that each agent is steered to, as a share of a uniform choice's. A high one
                 spends the states where actions matter little on noise, instead of on differing.
@@ -62,13 +67,13 @@ class DiscreteUB(Learner):
         """
         super().__init__()
         require_range(1, num_agents=num_agents, num_critics=num_critics, hidden_size=hidden_size)
-        require_range(0, uniqueness_weight=uniqueness_weight, conservative_weight=conservative_weight)
+        require_range(0, uniqueness_weight=uniqueness_weight or 0, conservative_weight=conservative_weight)
         require_range(0, 1, entropy_share=entropy_share, gamma=gamma, tau=tau)
         require_positive(learning_rate=learning_rate)
         self.num_agents, self.num_critics, self.hidden_size = num_agents, num_critics, hidden_size
         self.uniqueness_weight, self.conservative_weight = uniqueness_weight, conservative_weight
         self.entropy_share, self.gamma, self.tau, self.learning_rate = entropy_share, gamma, tau, learning_rate
-        self.actor_bonus = actor_bonus
+        self.actor_bonus, self.bonus_weight = actor_bonus, uniqueness_weight or 0.0
 
     @property
     def actors(self) -> CategoricalPolicy:
@@ -88,6 +93,15 @@ class DiscreteUB(Learner):
         self.optimizer = Adam(nn.ModuleList([actors, self.critics, self.log_temperature]), self.learning_rate)
         return actors
 
+    def setup_data(self, data: OfflineData) -> Sampler:
+        if self.uniqueness_weight is None:
+            reward = self.trained_reward(data.dataset.reward / self.population.scaling.reward_scale)
+            self.bonus_weight = BONUS_SHARE * abs(reward.mean().item()) / math.log(max(2, self.num_agents))
+        return super().setup_data(data)
+
+    def trained_reward(self, reward: Tensor) -> Tensor:
+        return reward.sign() if self.profile.spaces.pixels else reward
+
     def update(self, batch: Transition, phase: str) -> Logs:
         temperature = self.log_temperature[0].detach().exp()  # [M, 1]
         target, bonus = self.td_target(batch, temperature)
@@ -101,7 +115,7 @@ class DiscreteUB(Learner):
         log_probs = self.actors.given(features.detach())  # [M, B, K]
         actor_loss = -self.soft_value(log_probs, values.detach(), temperature).mean(-1)
         if self.actor_bonus:
-            actor_loss = actor_loss - self.uniqueness_weight * discrete_uniqueness(log_probs).mean(-1)
+            actor_loss = actor_loss - self.bonus_weight * discrete_uniqueness(log_probs).mean(-1)
         entropy = -(log_probs.exp() * log_probs).detach().sum(-1).mean(-1)
         temperature_loss = self.log_temperature[0][:, 0] * (entropy - self.entropy_share * math.log(values.shape[-1]))
 
@@ -118,8 +132,8 @@ class DiscreteUB(Learner):
         log_probs = self.actors(batch.next_obs)
         value = self.soft_value(log_probs, self.targets(self.target_encoder(batch.next_obs)), temperature)
         bonus = discrete_uniqueness(log_probs)
-        reward = batch.reward.sign() if self.profile.spaces.pixels else batch.reward
-        return reward + (1 - batch.terminated) * (self.uniqueness_weight * bonus + self.gamma * value), bonus
+        reward = self.trained_reward(batch.reward)
+        return reward + (1 - batch.terminated) * (self.bonus_weight * bonus + self.gamma * value), bonus
 
     @staticmethod
     def soft_value(log_probs: Tensor, values: Tensor, temperature: Tensor) -> Tensor:
@@ -128,5 +142,5 @@ class DiscreteUB(Learner):
 
     def value_range(self, logs: dict[str, float]) -> tuple[float, float] | None:
         entropy = max(logs["policy/temperature"], 1.0) * math.log(self.profile.spaces.action_choices)
-        bonuses = entropy + self.uniqueness_weight * math.log(self.num_agents)
+        bonuses = entropy + self.bonus_weight * math.log(self.num_agents)
         return self.discounted_range(self.gamma, self.conservative_weight, bonuses + self.conservative_weight)

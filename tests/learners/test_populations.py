@@ -260,3 +260,11 @@ def test_each_kind_of_action_names_the_learner_for_it(slider_file, tmp_path):
         train(tiny("UB"), lit_qd.OfflineData(switch_data()), tmp_path, 1)
     with pytest.raises(InputError, match=r"needs discrete actions.*--model=UB"):
         train(tiny("DiscreteUB"), lit_qd.OfflineData(slider_file), tmp_path, 1)
+
+
+@pytest.mark.parametrize("agents", [2, 5])
+def test_discrete_ubs_default_bonus_is_at_most_a_tenth_of_the_mean_reward(agents, tmp_path):
+    learner, data = lit_qd.DiscreteUB(agents, hidden_size=8), lit_qd.OfflineData(switch_data(), batch_size=32)
+    train(learner, data, tmp_path, 1)
+    mean_reward = (data.dataset.reward.mean() / learner.population.scaling.reward_scale).item()
+    assert learner.bonus_weight * math.log(agents) == pytest.approx(0.1 * mean_reward, rel=1e-4)
