@@ -68,3 +68,23 @@ def identifiability(known: Tensor, unknown: Tensor) -> Tensor:
         tied = nearest <= nearest.amin(-1, keepdim=True)
         hits.append(tied[:, agent] / tied.sum(-1))  # Agents that share a state share the credit.
     return torch.cat(hits).mean()
+
+
+def spacing_force(mean_states: Tensor, spacing: Tensor) -> Tensor:
+    """[M, O], at most 1 long: away from the agents that are nearer than `spacing`, and back towards the others."""
+    apart = mean_states[:, None] - mean_states
+    distance = apart.norm(dim=-1, keepdim=True)
+    force = ((1 - (distance / spacing) ** 3).clamp_min(-1) * apart / distance.clamp_min(1e-6)).sum(1)
+    return force / force.norm(dim=-1, keepdim=True).clamp_min(1)
+
+
+def most_spread(mean_states: Tensor, count: int, spacing: float) -> Tensor:
+    """The indices of `count` rows of [C, O] that lie far apart, in order and beginning with row 0.
+
+    The most crowded row is dropped again and again. Distances count up to `spacing`, and by their square root, so that
+    two rows at one extreme are worth less than two at different ones.
+    """
+    worth, kept = distances(mean_states.cpu()).clamp_max(spacing).sqrt(), list(range(len(mean_states)))
+    while len(kept) > count:
+        del kept[1 + int(worth[kept[1:]][:, kept].sum(1).argmin())]
+    return torch.tensor(kept, device=mean_states.device)

@@ -27,6 +27,18 @@ def advantage_weight(advantage: Tensor, inverse_temperature: Tensor | float) -> 
     return (inverse_temperature * advantage).exp().clamp_max(100)
 
 
+def advantages(reward: Tensor, values: Tensor, over: Tensor, cut: Tensor, gamma: float, trace_decay: float) -> Tensor:
+    """Generalised advantage estimates [M, T, ...], from `values` [M, T + 1, ...].
+
+    Nothing follows a step that is `over`. One that is also `cut` by a time limit is taken to be as good as expected.
+    """
+    errors = (reward + gamma * ~over * values[:, 1:] - values[:, :-1]) * ~cut
+    estimates = [errors[:, -1]]
+    for error, decay in zip(errors.unbind(1)[-2::-1], (gamma * trace_decay * ~over).unbind(1)[-2::-1]):
+        estimates.append(error + decay * estimates[-1])
+    return torch.stack(estimates[::-1], 1)
+
+
 def value_logs(value: Tensor) -> dict[str, Tensor]:
     """What every learner logs about its Q-values."""
     return {"q/min": value.amin(), "q/mean": value, "q/max": value.amax()}

@@ -79,6 +79,21 @@ class StackedMLP(MixedPrecision):
         return self
 
 
+class SkipMLP(StackedMLP):
+    """Smooth networks whose later hidden layers add to their input, which fits a regression closer in the same time."""
+
+    def __init__(self, count: int, inputs: int, outputs: int, hidden_size: int, depth: int) -> None:
+        super().__init__(count, inputs, outputs, hidden_size, depth, 1e-3, smooth=True)
+
+    def features(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (*weights, head), (*biases, head_bias) = self.layers()
+        x = x.to(self.compute_dtype or x.dtype)
+        for index, (weight, bias) in enumerate(zip(weights, biases)):
+            layer = hidden_layers(x, [weight], [bias], self.activation)[-1]
+            x = x + layer if index else layer
+        return x, head, head_bias
+
+
 class Trunk(MixedPrecision):
     """`count` times tanh(LayerNorm(Linear)), from [count, B, inputs] to [count, B, outputs] in the compute type."""
 

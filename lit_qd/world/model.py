@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
+from torch.nn.functional import binary_cross_entropy_with_logits
 
-from lit_qd.networks.stacked import StackedMLP
+from lit_qd.networks.stacked import SkipMLP
 from lit_qd.types import Logs, Transition
 
 MEMBERS = 2  # The fewest that can disagree. For the same time, two accurate members serve better than more.
 LOST = 3.0  # A rollout is lost when members disagree this many times more than on all but a thousandth of the logs.
+NEGLIGIBLE = 0.01  # A disagreement, as a share of a usual change of state, that matters little however unusual it is.
+FURTHEST = 1.0  # Standard deviations beyond the logged range at which a rollout is lost.
 
 
 class Units(NamedTuple):
@@ -18,6 +20,7 @@ class Units(NamedTuple):
 
     obs_low: Tensor  # [O]
     obs_high: Tensor  # [O]
+    obs_limits: Tensor  # [2, O]. Where the logs pile up at an end of their range, that end; elsewhere, far beyond it.
     change_scale: Tensor  # [O], the standard deviation of s′ − s.
     reward_mean: Tensor  # [2], of the steps that go on and of those that terminate.
     reward_scale: Tensor  # [2]
@@ -31,9 +34,14 @@ class Units(NamedTuple):
         rewards = logged.reward[going], logged.reward[ends if ends.any() else going]
         std, mean = (torch.stack(each) for each in zip(*(torch.std_mean(each, correction=0) for each in rewards)))
         std = std.clamp_min(std[0]).clamp_min(1e-3)
+        low = torch.minimum(logged.obs.amin(0), logged.next_obs.amin(0))
+        high = torch.maximum(logged.obs.amax(0), logged.next_obs.amax(0))
+        at_ends = torch.stack([(logged.next_obs < low + 1e-3).sum(0), (logged.next_obs > high - 1e-3).sum(0)])
+        room = 2 * FURTHEST * (at_ends <= max(3, len(ends) / 1000))
         return cls(
-            obs_low=torch.minimum(logged.obs.amin(0), logged.next_obs.amin(0)),
-            obs_high=torch.maximum(logged.obs.amax(0), logged.next_obs.amax(0)),
+            obs_low=low,
+            obs_high=high,
+            obs_limits=torch.stack([low - room[0], high + room[1]]),
             change_scale=(logged.next_obs - logged.obs)[going].std(0, correction=0).clamp_min(1e-3),
             reward_mean=mean,
             reward_scale=std,
@@ -54,7 +62,7 @@ class WorldModel(nn.Module):
     def __init__(self, obs_size: int, action_size: int, hidden_size: int) -> None:
         super().__init__()
         self.heads = [obs_size, obs_size, 3]
-        self.net = StackedMLP(MEMBERS, obs_size + action_size, sum(self.heads), hidden_size, 4, 1e-3, smooth=True)
+        self.net = SkipMLP(MEMBERS, obs_size + action_size, sum(self.heads), hidden_size, 4)
         self.register_buffer("usual_disagreement", torch.ones(2))
 
     def set_units(self, units: Units) -> None:
@@ -80,9 +88,9 @@ class WorldModel(nn.Module):
         laplace = error.detach().abs() * (-log_error).exp() + log_error
         reward_errors = heads[:, :2] - (batch.reward[:, None] - units.reward_mean) / units.reward_scale
         return {
-            "dynamics": (_robust(error).mean(-1) * (1 - ended)).mean(),
-            "error_scale": 0.03 * (laplace.mean(-1) * (1 - ended)).mean(),
-            "reward": 0.2 * _robust(torch.where(ended > 0, reward_errors[:, 1], reward_errors[:, 0])).mean(),
+            "dynamics": (_robust(error) * (1 - ended)).mean(),
+            "error_scale": 0.01 * (laplace.mean(-1) * (1 - ended)).mean(),
+            "reward": 0.2 * _robust(torch.where(ended[:, None] > 0, reward_errors[:, 1:], reward_errors[:, :1])).mean(),
             "termination": 0.5 * binary_cross_entropy_with_logits(_termination_logit(heads), ended),
         }
 
@@ -91,7 +99,7 @@ class WorldModel(nn.Module):
         units = self.units
         change, log_error, heads = self(obs, action)
         change = torch.addcmul(change, _bounded(log_error.detach()).exp(), noise)
-        return torch.addcmul(obs, change, units.change_scale).clamp(units.obs_low, units.obs_high), heads.detach()
+        return torch.addcmul(obs, change, units.change_scale).clamp(*units.obs_limits), heads.detach()
 
     def outcome(self, heads: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
         """The reward, and whether the step terminates, as decided by the `uniform` draws."""
@@ -113,9 +121,16 @@ class WorldModel(nn.Module):
         self.usual_disagreement.copy_(torch.stack([ordered[int(share * len(ordered))] for share in (0.9, 0.999)]))
 
     def out_of_distribution(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """A score that is 0 on nine tenths of the logs and 1 at twice their disagreement, and whether it is `LOST`."""
-        disagreement, (usual, most) = self.disagreement(obs, action), self.usual_disagreement
-        return (disagreement / usual - 1).clamp(0, 8), disagreement > LOST * most  # Capped, as its tail is heavy.
+        """A score, and whether the model is lost.
+
+        The score is 0 on nine tenths of the logs, and about 1 at twice their disagreement. Leaving their range adds to
+        it, since members often extrapolate alike.
+        """
+        units, (usual, most) = self.units, self.usual_disagreement
+        disagreement = self.disagreement(obs, action)
+        beyond = (obs - obs.clamp(units.obs_low, units.obs_high)).abs().amax(-1) / FURTHEST
+        score = ((disagreement - usual) / (usual + NEGLIGIBLE)).clamp_min(0) + 4 * beyond
+        return score.clamp_max(8), (disagreement > LOST * (most + NEGLIGIBLE)) | (beyond > 1)  # Its tail is heavy.
 
 
 def _bounded(log_error: Tensor) -> Tensor:
@@ -127,5 +142,8 @@ def _termination_logit(heads: Tensor) -> Tensor:
 
 
 def _robust(error: Tensor) -> Tensor:
-    """Nearly the absolute error, so that rare impacts do not drown the rest."""
-    return smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=0.05)
+    """Nearly the length of the error, so that rare impacts do not drown the rest.
+
+    A sum of absolute errors would fit each coordinate's median, whose bias adds up along a rollout.
+    """
+    return (error.square().mean(-1) + 0.05**2).sqrt() - 0.05

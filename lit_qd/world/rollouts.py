@@ -7,9 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from lit_qd.world.coverage import Typical
 from lit_qd.world.model import WorldModel
 
 SCORE_EVERY = 4  # Steps between out-of-distribution scores. One costs two steps of the model, and it changes slowly.
+MODEL_NOISE = 0.25  # Of the model's own error. It is drawn apart for each observation, so all of it would be too harsh.
 
 Actor = Callable[[Tensor, int], Tensor]  # From observations [M, P, O] and the step's index to actions [M, P, A].
 
@@ -26,11 +28,16 @@ class Rollout(NamedTuple):
     lost: Tensor  # Whether the model can no longer say what happens.
 
 
-def unroll(world: WorldModel, act: Actor, obs: Tensor, age: Tensor, steps: int, noise: Tensor | float) -> Rollout:
+def unroll(
+    world: WorldModel, typical: Typical, act: Actor, obs: Tensor, age: Tensor, steps: int, noise: Tensor | float
+) -> Rollout:
     """Go on from `obs` [M, P, O] at `age` [M, P]. States and scores are differentiable, and rewards are not.
 
     `noise`, a number or [P, 1], is the share of the model's own error that is added to each step. All M policies meet
     the same random numbers, so that their differences are their own.
+
+    Far from the logs a model may promise any reward. So as the score rises from 1 to 2, whatever a step earns above
+    the `typical` reward is taken away.
     """
     like = {"dtype": obs.dtype, "device": obs.device}
     history = []
@@ -41,12 +48,18 @@ def unroll(world: WorldModel, act: Actor, obs: Tensor, age: Tensor, steps: int, 
         obs = following
     states, actions, heads = (torch.stack(column, 1) for column in zip(*history))
     reward, terminated = world.outcome(heads, torch.rand_like(heads[0, ..., 0]))
-    scored = slice(min(SCORE_EVERY, steps) - 1, None, SCORE_EVERY)
     index = torch.arange(steps, device=obs.device)
-    score, lost = world.out_of_distribution(states[:, scored], actions[:, scored])
+    # Nothing is known of what follows a terminal step, so that step is scored in its place.
+    last = (terminated.cumsum(1) == 0).sum(1, keepdim=True)
+    scored = torch.minimum(index[min(SCORE_EVERY, steps) - 1 :: SCORE_EVERY, None], last)[..., None]
+    score, lost = world.out_of_distribution(
+        *(x.gather(1, scored.expand(-1, -1, -1, x.shape[-1])) for x in (states, actions))
+    )
     nearest = (index // SCORE_EVERY).clamp_max(score.shape[1] - 1)
-    ages = age[:, None] + index[:, None]
-    return Rollout(states, obs, ages, reward, terminated, score[:, nearest], lost[:, nearest] & ~terminated)
+    score, lost = score[:, nearest], (lost & (scored[..., 0] < last))[:, nearest]
+    doubt = (score.detach() - 1).clamp(0, 1) * ~terminated  # The members are not fitted to a terminal step's change.
+    reward = reward - doubt * (reward - typical.reward).clamp_min(0)
+    return Rollout(states, obs, age[:, None] + index[:, None], reward, terminated, score, lost)
 
 
 def until_first(over: Tensor) -> Tensor:
@@ -92,17 +105,18 @@ class Episodes(NamedTuple):
 
     returns: Tensor  # [M, E]
     ood_totals: Tensor  # [M, E], the sum of the steps' out-of-distribution scores.
-    mean_states: Tensor  # [M, O]
+    state_totals: Tensor  # [M, E, O]
+    lengths: Tensor  # [M, E]
 
 
 @torch.no_grad()
-def play(world: WorldModel, act: Actor, obs: Tensor, limit: int, noise: float) -> Episodes:
-    """Play from `obs` [M, E, O] until termination or `limit`. A lost episode goes on, and shows in its score."""
+def play(world: WorldModel, typical: Typical, act: Actor, obs: Tensor, noise: float = MODEL_NOISE) -> Episodes:
+    """Play from `obs` [M, E, O] until termination or the time limit. A lost episode goes on, and shows in its score."""
     alive, age = torch.ones_like(obs[..., 0], dtype=torch.bool), torch.zeros_like(obs[..., 0])
     returns, scores, steps, states = (torch.zeros_like(like) for like in (age, age, age, obs))
     piece = 2 * SCORE_EVERY  # Short, so that memory does not grow with the length of an episode.
-    for start in range(0, limit, piece):
-        rollout = unroll(world, act, obs, age + start, min(piece, limit - start), noise)
+    for start in range(0, typical.limit, piece):
+        rollout = unroll(world, typical, act, obs, age + start, min(piece, typical.limit - start), noise)
         counted = until_first(rollout.terminated) & alive[:, None]
         returns += (counted * rollout.reward).sum(1)
         scores += (counted * rollout.ood_score).sum(1)
@@ -111,4 +125,4 @@ def play(world: WorldModel, act: Actor, obs: Tensor, limit: int, noise: float) -
         obs, alive = rollout.last_obs, alive & ~rollout.terminated.any(1)
         if not alive.any():
             break
-    return Episodes(returns, scores, states.sum(1) / steps.sum(1, keepdim=True))
+    return Episodes(returns, scores, states, steps)

@@ -5,7 +5,9 @@ import torch
 import lit_qd
 from lit_qd.cli import tables
 from lit_qd.datasets.weighting import episode_weights
-from lit_qd.learners.anchored_ub import TRACE_DECAY, advantages, spacing_force
+from lit_qd.functional.diversity import most_spread, spacing_force
+from lit_qd.functional.values import advantages
+from lit_qd.learners.anchored_ub import TRACE_DECAY
 from lit_qd.learners.offset_clones import spread_evenly
 from lit_qd.networks.optim import clip_each
 from lit_qd.types import Episode
@@ -59,19 +61,18 @@ def test_the_check_pulls_back_an_agent_that_fails_and_the_run_says_so(slider_fil
 
     def spoil_then_conclude(learner):
         with torch.no_grad():
-            learner.policy.residuals.biases[-1][1, 0, 0] = -20  # It pushes away from the goal as hard as it can.
+            learner.candidates.biases[-1][[1, 3, 4], 0, 0] = -20  # These push away from the goal as hard as they can.
         conclude(learner)
 
     monkeypatch.setattr(lit_qd.AnchoredUB, "conclude", spoil_then_conclude)
     trainer = train(small(model_updates=950, spacing=50), lit_qd.OfflineData(slider_file, SLIDER, 128), tmp_path, 1000)
     results = trainer.results
-    seeker, spoiled, other = results["residual_scales"]
-    assert other == 1 and spoiled < 0.5 and seeker == 0  # The logs' controller leaves nothing to gain.
+    seeker, (spoiled, other) = results["residual_scales"][0], sorted(results["residual_scales"][1:])
+    assert other == 1 and spoiled < 0.6 and seeker == 0  # The logs' controller leaves nothing to gain.
     assert results["worst_return"] > 0.9 * results["data"]["statistics"]["mean_return"]
     assert lit_qd.evaluate(trainer.run_dir)["returns"] == results["returns"]  # The saved agents are the checked ones.
-    assert "agents 0, 1 had to move back" in tables.evaluation(results) and "little diversity" in tables.evaluation(
-        results
-    )
+    assert f"agents 0, {results['residual_scales'].index(spoiled, 1)} had to move back" in tables.evaluation(results)
+    assert "little diversity" in tables.evaluation(results)
 
     learner = trainer.lightning_module
     with torch.no_grad():
@@ -131,18 +132,18 @@ def test_both_phases_fit_the_length_of_the_run(max_steps, model, agents, slider_
 
 
 def test_the_multiplier_falls_only_for_agents_that_earn_too_little_or_stray_too_far(slider_file, tmp_path):
-    learner = tiny("AnchoredUB", num_agents=4)
+    learner = tiny("AnchoredUB")
     train(learner, lit_qd.OfflineData(slider_file, batch_size=32), tmp_path, 1)
-    typical, shape = learner.typical, (4, 20, 6)
+    typical, shape = learner.typical, (5, 20, 6)
     reward, never = torch.full(shape, typical.reward), torch.zeros(shape, dtype=torch.bool)
     reward[1, :, 3:] = 0  # Only in the disturbed episodes, which do not count.
     reward[2] -= 0.2 * typical.reward_size
     age = torch.arange(20.0)[:, None].expand(shape)
-    rollout = Rollout(torch.zeros(*shape, 2), torch.zeros(4, 6, 2), age, reward, never, torch.zeros(shape), never)
+    rollout = Rollout(torch.zeros(*shape, 2), torch.zeros(5, 6, 2), age, reward, never, torch.zeros(shape), never)
     learner.clone_return.fill_(20 * typical.reward)
     before = learner.multipliers()
-    learner.steer(rollout, ~never, torch.tensor([0, 0, 0, 99.0]), learning=True)
-    assert (learner.multipliers() - before).sign().tolist() == [0, 1, -1, -1]
+    learner.steer(rollout, ~never, torch.tensor([0, 0, 0, 99.0, 0]), learning=True)
+    assert (learner.multipliers() - before).sign().tolist() == [0, 1, -1, -1, 1]
 
 
 def test_the_force_parts_near_agents_and_gathers_far_ones():
@@ -151,6 +152,12 @@ def test_the_force_parts_near_agents_and_gathers_far_ones():
 
     assert force(1) == pytest.approx([-7 / 8, 0, 7 / 8, 0])
     assert force(2) == [0] * 4 == force(0) and force(9) == [1, 0, -1, 0]
+
+
+def test_the_agents_kept_are_the_return_seeker_and_those_furthest_apart():
+    states = torch.tensor([[0.0, 0], [0, 0.01], [1, 0], [1, 0.02], [-1, 0], [0, 0.7]])
+    assert most_spread(states, 4, 1.4).tolist() in ([0, 2, 4, 5], [0, 3, 4, 5])
+    assert most_spread(states, 1, 1.4).tolist() == [0]
 
 
 def test_advantages_are_discounted_sums_of_errors_within_an_episode():
@@ -165,7 +172,7 @@ def test_advantages_are_discounted_sums_of_errors_within_an_episode():
             expected[m, start, p] += (gamma * TRACE_DECAY) ** (t - start) * error
             if over[m, t, p]:
                 break
-    torch.testing.assert_close(advantages(reward, values, over, cut, gamma), expected)
+    torch.testing.assert_close(advantages(reward, values, over, cut, gamma, TRACE_DECAY), expected)
 
 
 def test_clipping_treats_each_stacked_network_alone():

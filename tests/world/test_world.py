@@ -6,9 +6,11 @@ import torch
 from lit_qd.networks.policies import CategoricalResidualPolicy, GaussianResidualPolicy
 from lit_qd.training.optim import Muon, orthogonalized
 from lit_qd.types import Transition
-from lit_qd.world.coverage import rarity
+from lit_qd.world.coverage import Typical, rarity
 from lit_qd.world.model import Units, WorldModel
 from lit_qd.world.rollouts import EpisodeAverages, Rollout, play, unroll
+
+TYPICAL = Typical(length=10, limit=21, reward=0.0, reward_size=1.0)
 
 
 def fitted(module, loss, updates):
@@ -39,23 +41,45 @@ def world():
 
 def test_whole_episodes_end_at_the_goal_and_earn_its_prize_once(world):
     speeds = torch.tensor([0.9, 0.3, 0.0]).view(3, 1, 1).expand(3, 4, 1)
-    episodes = play(world, lambda obs, step: speeds, torch.full((3, 4, 1), 0.5), limit=21, noise=0)
+    episodes = play(world, TYPICAL, lambda obs, step: speeds, torch.full((3, 4, 1), 0.5), noise=0)
     assert episodes.returns.mean(1).tolist() == pytest.approx([45, 34, -21], abs=1.1)
-    assert episodes.mean_states.flatten().tolist() == pytest.approx([0.725, 0.74, 0.5], abs=0.03)
+    mean_states = episodes.state_totals.sum(1) / episodes.lengths.sum(1, keepdim=True)
+    assert mean_states.flatten().tolist() == pytest.approx([0.725, 0.74, 0.5], abs=0.03)
 
 
 def test_actions_that_the_logs_never_show_are_out_of_distribution(world):
     actions = torch.tensor([0.5, -8.0]).view(2, 1, 1).expand(2, 6, 1)
-    rollout = unroll(world, lambda obs, step: actions, torch.rand(2, 6, 1) / 2, torch.zeros(2, 6), 5, 0)
+    rollout = unroll(world, TYPICAL, lambda obs, step: actions, torch.rand(2, 6, 1) / 2, torch.zeros(2, 6), 5, 0)
     assert rollout.ood_score[0].mean() < 0.2 and not rollout.lost[0].any()
     assert rollout.ood_score[1].min() > 2
     assert world.out_of_distribution(rollout.obs[1, 0], actions[1])[1].all()  # A rollout reports a termination first.
 
 
+def test_leaving_the_logged_range_counts_even_where_the_members_agree(world, monkeypatch):
+    monkeypatch.setattr(world, "disagreement", lambda obs, action: torch.zeros(len(obs)))
+    obs = torch.tensor([[0.5], [-0.25], [-1.5]])
+    score, lost = world.out_of_distribution(obs, obs)
+    assert score.tolist() == pytest.approx([0, 1, 6], abs=0.01) and lost.tolist() == [False, False, True]
+
+
+def test_states_stop_only_at_a_bound_where_the_logs_pile_up():
+    obs = torch.linspace(-1, 1, 1001)[:, None].clamp_min(-0.5)
+    units = Units.of(Transition(obs, obs, obs[:, 0], obs, torch.zeros(1001)))
+    assert units.obs_limits.flatten().tolist() == [-0.5, 3]
+
+
+@pytest.mark.parametrize(("score", "earned"), [(1.0, -1), (1.5, -3), (2.0, -5)])
+def test_a_model_far_from_the_logs_may_not_promise_more_than_they_earn(score, earned, world, monkeypatch):
+    monkeypatch.setattr(world, "out_of_distribution", lambda obs, _: (0 * obs[..., 0] + score, obs[..., 0] > 9))
+    obs, typical = torch.full((1, 2, 1), 0.2), TYPICAL._replace(reward=-5.0)
+    rollout = unroll(world, typical, lambda *_: obs, obs, torch.zeros(1, 2), 4, 0)
+    assert rollout.reward.mean().item() == pytest.approx(earned, abs=0.05)
+
+
 def test_states_are_differentiable_in_earlier_actions(world):
     action = torch.tensor(0.5, requires_grad=True)
     rollout = unroll(
-        world, lambda obs, step: action.expand_as(obs), torch.full((1, 2, 1), 0.2), torch.zeros(1, 2), 6, 0
+        world, TYPICAL, lambda obs, step: action.expand_as(obs), torch.full((1, 2, 1), 0.2), torch.zeros(1, 2), 6, 0
     )
     assert torch.autograd.grad(rollout.last_obs.mean(), action)[0].item() == pytest.approx(0.6, rel=0.1)
 
@@ -96,7 +120,8 @@ def test_discrete_noise_samples_the_policy_and_its_score_is_the_log_probability(
     noise, log_probs = policy.noise(20_000), policy(obs)
     chosen = policy.noisy_action(obs, policy.residual(obs), noise)
     torch.testing.assert_close(chosen.mean(1), log_probs[:, 0].exp(), atol=0.01, rtol=0)
-    divergence, score = policy.divergence_and_score(obs, noise)
+    divergence = policy.divergence(obs, policy.residual(obs))
+    score = policy.score(obs, policy.residual(obs), noise, torch.ones(()))
     torch.testing.assert_close(score, (chosen * log_probs).sum(-1))
     assert divergence.mean().item() == pytest.approx(
         math.log(3) + (log_probs.exp() * log_probs)[0, 0].sum().item(), 0.02

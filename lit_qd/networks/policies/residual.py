@@ -1,14 +1,25 @@
 """Policies that add each agent's residual to one shared clone of the logs."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from lit_qd.functional.distributions import Gaussian
 from lit_qd.networks.policies.base import Policy
-from lit_qd.networks.stacked import StackedMLP
+from lit_qd.networks.stacked import SkipMLP, StackedMLP
 
 LARGEST_RESIDUAL = 3.0  # In standard deviations or logits. The logs show next to nothing of actions beyond that.
+
+
+class Residuals(StackedMLP):
+    """`count` small networks z(s). Calling it gives their outputs before `bounded`."""
+
+    def __init__(self, count: int, obs_size: int, action_size: int, hidden_size: int) -> None:
+        super().__init__(count, obs_size, action_size, hidden_size * 2 // 5, 2, 1e-3, smooth=True)
+
+
+def bounded(residual: Tensor) -> Tensor:
+    return LARGEST_RESIDUAL * (residual / LARGEST_RESIDUAL).tanh()
 
 
 class ResidualPolicy(Policy):
@@ -25,13 +36,19 @@ class ResidualPolicy(Policy):
     def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int) -> None:
         super().__init__(num_agents=num_agents, obs_size=obs_size, action_size=action_size, hidden_size=hidden_size)
         self.action_size = action_size
-        self.clone = StackedMLP(1, obs_size, self.outputs_per_action * action_size, hidden_size, 2, 1e-3, smooth=True)
-        self.residuals = StackedMLP(num_agents, obs_size, action_size, hidden_size // 3, 2, 1e-3, smooth=True)
+        self.clone = SkipMLP(1, obs_size, self.outputs_per_action * action_size, hidden_size, 3)
+        self.residuals = Residuals(num_agents, obs_size, action_size, hidden_size)
         self.register_buffer("scales", torch.ones(num_agents, 1, 1))
 
     def residual(self, obs: Tensor) -> Tensor:
-        """[M, B, A], before `scales`."""
-        return LARGEST_RESIDUAL * (self.residuals(obs) / LARGEST_RESIDUAL).tanh()
+        """[M, B, A]"""
+        return self.scales * bounded(self.residuals(obs.expand(self.num_agents, -1, -1)))
+
+    @torch.no_grad()
+    def adopt(self, candidates: Residuals, chosen: Tensor | slice) -> None:
+        """Copy the M `chosen` of `candidates`."""
+        for own, given in zip(self.residuals.parameters(), candidates.parameters(), strict=True):
+            own.copy_(given[chosen])
 
     def clone_outputs(self, obs: Tensor) -> Tensor:
         return self.clone(obs.reshape(1, -1, obs.shape[-1])).view(*obs.shape[:-1], -1)
@@ -52,8 +69,12 @@ class ResidualPolicy(Policy):
         """An action as a vector, differentiable in the observation and the residual."""
         raise NotImplementedError
 
-    def divergence_and_score(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """[M, B] each: the KL from the clone, and a value whose gradient is that of log π(the action `noise` gave)."""
+    def divergence(self, obs: Tensor, residual: Tensor) -> Tensor:
+        """[...]: the KL divergence from the clone."""
+        raise NotImplementedError
+
+    def score(self, obs: Tensor, residual: Tensor, noise: Tensor, level: Tensor) -> Tensor:
+        """[...]: a value whose gradient is level² times that of log π(the action that `level`·`noise` gave)."""
         raise NotImplementedError
 
 
@@ -62,12 +83,18 @@ class GaussianResidualPolicy(ResidualPolicy):
 
     outputs_per_action = 2
 
+    def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int) -> None:
+        super().__init__(num_agents, obs_size, action_size, hidden_size)
+        # μ saturates at the bounds, as controllers do. It may learn to pass them, for those that clip a larger command.
+        self.clone.register_parameter("overshoot", nn.Parameter(torch.zeros(action_size)))
+
     def cloned(self, obs: Tensor) -> Gaussian:
         mean, log_std = self.clone_outputs(obs).chunk(2, -1)
-        return Gaussian(mean, (log_std - 1.5).clamp(-5.0, 0.5))  # σ starts near a tenth of the actions' range.
+        reach = 1 + self.clone.get_parameter("overshoot")
+        return Gaussian(reach * mean.tanh(), (log_std - 1.5).clamp(-5.0, 0.5))  # σ starts near a tenth of the range.
 
     def forward(self, obs: Tensor) -> Gaussian:
-        clone, residual = self.cloned(obs), self.scales * self.residual(obs.expand(self.num_agents, -1, -1))
+        clone, residual = self.cloned(obs), self.residual(obs)
         return Gaussian(clone.mean + clone.log_std.exp() * residual, clone.log_std.expand_as(residual))
 
     def act(self, obs: Tensor) -> Tensor:
@@ -94,19 +121,18 @@ class GaussianResidualPolicy(ResidualPolicy):
         clone = self.cloned(obs)
         return torch.addcmul(clone.mean, clone.log_std.detach().exp(), residual + noise).clamp(-1, 1)
 
-    def divergence_and_score(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        residual = self.residual(obs)
-        return residual.square().sum(-1) / 2, (residual * noise).sum(-1)
+    def divergence(self, obs: Tensor, residual: Tensor) -> Tensor:
+        return residual.square().sum(-1) / 2
+
+    def score(self, obs: Tensor, residual: Tensor, noise: Tensor, level: Tensor) -> Tensor:
+        return (residual * level * noise).sum(-1)
 
 
 class CategoricalResidualPolicy(ResidualPolicy):
     """Agent m adds z_m to the clone's logits. `forward` gives log-probabilities [M, B, K]."""
 
-    evaluated_by_sampling = True
-
     def forward(self, obs: Tensor) -> Tensor:
-        residual = self.scales * self.residual(obs.expand(self.num_agents, -1, -1))
-        return (self.clone_outputs(obs) + residual).log_softmax(-1)
+        return (self.clone_outputs(obs) + self.residual(obs)).log_softmax(-1)
 
     def act(self, obs: Tensor) -> Tensor:
         return self(obs).argmax(-1)
@@ -132,7 +158,11 @@ class CategoricalResidualPolicy(ResidualPolicy):
         probabilities = logits.softmax(-1)
         return self.as_vector((logits + noise).argmax(-1)) + (probabilities - probabilities.detach())
 
-    def divergence_and_score(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def divergence(self, obs: Tensor, residual: Tensor) -> Tensor:
         clone = self.clone_outputs(obs).log_softmax(-1)
-        own = (clone + self.residual(obs)).log_softmax(-1)
-        return (own.exp() * (own - clone)).sum(-1), (own * self.as_vector((own + noise).argmax(-1))).sum(-1)
+        own = (clone + residual).log_softmax(-1)
+        return (own.exp() * (own - clone)).sum(-1)
+
+    def score(self, obs: Tensor, residual: Tensor, noise: Tensor, level: Tensor) -> Tensor:
+        own = ((self.clone_outputs(obs) + residual) / level).log_softmax(-1)  # Scaled noise is a temperature.
+        return (level**2 * own * self.as_vector((own + noise).argmax(-1))).sum(-1)
