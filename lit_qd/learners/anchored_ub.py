@@ -24,9 +24,9 @@ from torch.nn.functional import smooth_l1_loss
 from lit_qd.datasets.profile import Profile
 from lit_qd.errors import InputError, require_positive, require_range
 from lit_qd.folder import RunFolder
-from lit_qd.functional.diversity import most_spread, spacing_force
+from lit_qd.functional.diversity import most_spread, pair_distances, spacing_force
 from lit_qd.functional.values import advantages
-from lit_qd.networks.optim import clip_each
+from lit_qd.networks.optim import clip_each, gradient_norms
 from lit_qd.networks.policies import CategoricalResidualPolicy, GaussianResidualPolicy
 from lit_qd.networks.policies.residual import ResidualPolicy, Residuals, bounded
 from lit_qd.networks.population import Population
@@ -324,7 +324,7 @@ class AnchoredUB(Learner):
     def climb(self, objective: Tensor) -> None:
         """Gradients through many steps of contact have heavy tails, so each agent's is cut to its usual length."""
         gradients = self.agent_optimizer.gradients(-objective)
-        norms = torch.stack([gradient.square().sum((1, 2), keepdim=True) for gradient in gradients]).sum(0).sqrt()
+        norms = gradient_norms(gradients)
         usual = torch.where(self.usual_gradient > 0, self.usual_gradient, norms)
         self.usual_gradient.copy_(usual.lerp(torch.minimum(norms, 1.5 * usual), 0.05))
         self.agent_optimizer.step(clip_each(gradients, self.usual_gradient.clamp_min(1e-12)))
@@ -372,7 +372,7 @@ class AnchoredUB(Learner):
     def after_evaluation(self, population: Population, results: dict[str, Any], played: list[list[Episode]]) -> None:
         if not self.checked:
             return
-        typical, distances = self.typical, torch.pdist(self.checked_states.cpu()).tolist()
+        typical, distances = self.typical, pair_distances(self.checked_states.cpu())
         unit = typical.length * population.scaling.reward_scale.item()
         results |= {
             "checked_returns": (unit * (typical.reward + typical.reward_size * self.checked_gains)).tolist(),
@@ -381,7 +381,7 @@ class AnchoredUB(Learner):
                 "logged_return": unit * typical.reward,
                 "model_error": self.model_error.item(),
                 "model_trusted": self.model_error.item() <= TOLERANCE,
-                "spacing": math.fsum(distances) / len(distances) if distances else None,
+                "spacing": distances.mean().item() if len(distances) else None,
                 "wanted_spacing": self.spacing if self.uniqueness_weight else 0.0,
             },
         }

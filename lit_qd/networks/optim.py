@@ -75,9 +75,14 @@ class Adam(nn.Module):
             buffer.zero_()
 
 
+def gradient_norms(gradients: tuple[Tensor, ...]) -> Tensor:
+    """[S, 1, 1]: the length of each network's gradient, from those of stacked weights [S, ·, ·]."""
+    return torch.stack([gradient.square().sum((1, 2), keepdim=True) for gradient in gradients]).sum(0).sqrt()
+
+
 def clip_each(gradients: tuple[Tensor, ...], limit: Tensor | float) -> tuple[Tensor, ...]:
     """Shorten each network's gradient to at most `limit`. The gradients are those of stacked weights, [S, ·, ·]."""
-    norms = torch.stack([gradient.square().sum((1, 2), keepdim=True) for gradient in gradients]).sum(0).sqrt()
+    norms = gradient_norms(gradients)
     return tuple(gradient * (limit / norms.clamp_min(limit)) for gradient in gradients)
 
 
