@@ -60,6 +60,23 @@ class Episode(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Objectives:
+    """What the user wants of agents. Formulas are text, over the names in `Spaces`.
+
+    Attributes:
+        rewarded: Whether the logs have rewards. If not, they are stored as zeros.
+        reward: The formula that gave the rewards, if one did.
+        limits: Inequalities that every step should keep.
+        measures: Named formulas. An agent's measure is the mean over its steps.
+    """
+
+    rewarded: bool = True
+    reward: str | None = None
+    limits: list[str] = field(default_factory=list)
+    measures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Spaces:
     """What a policy reads and writes.
 
@@ -70,8 +87,16 @@ class Spaces:
         obs_parts: For observations with named parts, the size of each, in the order they are joined.
         action_choices: For discrete actions, how many there are; the bounds are then empty. Otherwise 0.
         pixels: Whether observations are images. `obs_size` is then that of one frame.
-        obs_names: For data from a table, the column behind each observation.
+        obs_names: For data from a table, the user's name for each observation: its short name, or else its column.
         action_names: The same for each action.
+        exogenous: How many observations actions do not affect. They follow the others, and precede any mask.
+        masked: Whether the last `action_choices` observations say which choices are legal, as 1 or 0.
+        choice_values: For each part of a discrete action, the user's own codes or words. A choice counts through their
+            combinations, the last part fastest. It is empty if there is one part, counted from 0.
+        action_rate: The largest move of each action in one step, if there is one.
+        history: How many earlier steps a policy remembers.
+        time_of_day: Whether a policy is told the time of day.
+        step_seconds: The time between steps, if the logs have timestamps.
     """
 
     obs_size: int
@@ -82,6 +107,13 @@ class Spaces:
     pixels: bool = False
     obs_names: list[str] = field(default_factory=list)
     action_names: list[str] = field(default_factory=list)
+    exogenous: int = 0
+    masked: bool = False
+    choice_values: list[list[int | float | str]] = field(default_factory=list)
+    action_rate: list[float] = field(default_factory=list)
+    history: int = 0
+    time_of_day: bool = False
+    step_seconds: float | None = None
 
     @property
     def obs_shape(self) -> tuple[int, ...]:

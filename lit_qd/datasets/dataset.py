@@ -1,7 +1,7 @@
 """Transitions in memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +16,7 @@ from lit_qd.envs.references import References
 from lit_qd.envs.spaces import require_match
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
-from lit_qd.types import Episode, Spaces, Transition
+from lit_qd.types import Episode, Objectives, Spaces, Transition
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -35,6 +35,9 @@ class Dataset:
         sources: The `id`, `sha256` and `steps` of each dataset in this one.
         notes: What was dropped, clipped or inferred while reading.
         physics: If they are stored, the simulator's states [T + E, P]. Each episode has one more than it has steps.
+        times: If the logs have timestamps, [T] seconds since 1970 on their own clock, in float64.
+        history: The `history` setting: the steps that policies should remember, or None to choose by prediction error.
+            `spaces.history` says how many `obs` holds.
     """
 
     obs: Tensor
@@ -51,6 +54,9 @@ class Dataset:
     sources: list[dict[str, Any]]
     notes: list[str]
     physics: Tensor | None = None
+    objectives: Objectives = field(default_factory=Objectives)
+    times: Tensor | None = None
+    history: int | None = 0
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -72,13 +78,13 @@ class Dataset:
         return self.episode_lengths.cumsum(0) - self.episode_lengths
 
     def rows(self, index: Tensor) -> Transition:
-        return Transition(*(field.index_select(0, index) for field in self.transitions))
+        return Transition(*(part.index_select(0, index) for part in self.transitions))
 
     def to(self, device: torch.device | str) -> "Dataset":
         """With its transitions on `device`."""
         fields: dict[str, Any] = self.transitions._asdict()
         shared = fields.pop("next_obs") if self.spaces.pixels else None  # Its frames are those of `obs`.
-        moved = {name: field.to(device) for name, field in fields.items()}
+        moved = {name: part.to(device) for name, part in fields.items()}
         if shared is not None:
             moved["next_obs"] = FrameStacks(moved["obs"].frames, shared.index.to(device))
         return replace(self, **moved)
@@ -89,8 +95,8 @@ class Dataset:
         lengths = torch.bincount(owner[kept], minlength=len(self.episode_lengths))
         returns = self.episode_returns.index_add(0, owner[~kept], -self.reward[~kept].double())
         fields: dict[str, Any] = {
-            name: field.select(kept) if isinstance(field, FrameStacks) else field[kept]
-            for name, field in self.transitions._asdict().items()
+            name: part.select(kept) if isinstance(part, FrameStacks) else part[kept]
+            for name, part in self.transitions._asdict().items()
         }
         return replace(
             self,
@@ -99,6 +105,7 @@ class Dataset:
             episode_returns=returns[lengths > 0],
             episode_terminated=(self.episode_terminated & (lengths == self.episode_lengths))[lengths > 0],
             physics=None,
+            times=None if self.times is None else self.times[kept],
         )
 
     def breaks(self) -> Tensor:
@@ -137,7 +144,7 @@ class Dataset:
             reward_magnitude=self.reward.double().square().mean().sqrt().item(),
             mean_return=self.episode_returns.mean().item(),
         )
-        return Profile(self.spaces, self.task, statistics, self.references, self.sources)
+        return Profile(self.spaces, self.task, statistics, self.references, self.sources, objectives=self.objectives)
 
     def info(self) -> dict[str, Any]:
         """What `lit-qd dataset info` prints."""
@@ -183,8 +190,10 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
     names = [name for name in _JOINED if not (first.spaces.pixels and name.endswith("obs"))]
     if all(each.physics is not None and each.task == first.task for each in datasets):
         names.append("physics")
+    if all(each.times is not None for each in datasets):
+        names.append("times")
     fields: dict[str, Any] = {name: torch.cat([getattr(dataset, name) for dataset in datasets]) for name in names}
-    fields.setdefault("physics", None)
+    fields = {"physics": None, "times": None} | fields
     if first.spaces.pixels:
         frames = torch.cat([dataset.obs.frames for dataset in datasets])  # type: ignore[attr-defined]
         fields["obs"], fields["next_obs"] = FrameStacks.pair(frames, fields["episode_lengths"])

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from lit_qd.envs.references import References
 from lit_qd.envs.task import Task
-from lit_qd.types import Spaces
+from lit_qd.types import Objectives, Spaces
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Profile:
     references: References | None = None
     sources: list[dict[str, Any]] = field(default_factory=list)
     held_out: int = 0
+    objectives: Objectives = field(default_factory=Objectives)
 
     def has_data(self, sources: list[dict[str, Any]]) -> bool:
         """Whether `sources` hold the very same transitions, under whatever names."""
@@ -52,4 +53,5 @@ class Profile:
             stored["references"] and References(**stored["references"]),
             stored["sources"],
             stored.get("held_out", 0),
+            Objectives(**stored.get("objectives", {})),
         )
