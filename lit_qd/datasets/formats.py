@@ -9,7 +9,7 @@ from lit_qd.datasets.log import Log
 from lit_qd.datasets.readers.columns import Columns
 from lit_qd.datasets.readers.exorl import episode_files, read_exorl
 from lit_qd.datasets.readers.hdf5 import read_hdf5
-from lit_qd.datasets.readers.minari import read_minari
+from lit_qd.datasets.readers.minari import MAIN_FILE, is_minari, read_minari
 from lit_qd.datasets.readers.npz import read_npz
 from lit_qd.datasets.readers.run import read_run
 from lit_qd.datasets.readers.tables import read_csv, read_parquet
@@ -31,10 +31,10 @@ _DAMAGE = (
 def read_path(path: Path, name: str, columns: Columns) -> Log:
     run = RunFolder(path)
     folders = [path / "data", path, run.dataset / "data"] if path.is_dir() else []
-    if path.name == "main_data.hdf5":
+    if path.name == MAIN_FILE:
         folders.append(path.parent)
     try:
-        if folder := next((folder for folder in folders if (folder / "metadata.json").is_file()), None):
+        if folder := next(filter(is_minari, folders), None):
             return read_minari(folder, name)
         if run.checkpoint.is_file() or path.suffix == ".ckpt":
             return read_run(find_checkpoint(path), name)

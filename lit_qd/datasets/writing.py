@@ -8,14 +8,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import minari
 import numpy as np
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
+from lit_qd.envs.parts import Parts
 from lit_qd.envs.references import References
-from lit_qd.envs.spaces import gymnasium_spaces, is_image, unflatten
+from lit_qd.envs.spaces import gymnasium_spaces, is_image
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
 from lit_qd.files import writing_to
@@ -60,14 +60,13 @@ class Recording:
             metadata |= {"ref_min_score": self.references.low, "ref_max_score": self.references.high}
             metadata["lit_qd"]["reference_origin"] = self.references.origin
 
+        obs_parts, action_parts = Parts(observation_space, self.id), Parts(action_space, self.id)
+
         def buffer(episode: Episode) -> EpisodeBuffer:
             last = np.arange(len(episode.reward)) == len(episode.reward) - 1
-            action = episode.action.astype(action_space.dtype)
-            if isinstance(action_space, gym.spaces.Box):  # A bound rounded to float32 can lie outside the space.
-                action = action.clip(action_space.low, action_space.high)
             return EpisodeBuffer(
-                observations=unflatten(episode.obs, observation_space),
-                actions=action,
+                observations=obs_parts.from_vectors(episode.obs),
+                actions=action_parts.from_actions(episode.action),
                 rewards=episode.reward,
                 terminations=last & episode.terminated,
                 truncations=last & (not episode.terminated),

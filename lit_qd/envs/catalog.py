@@ -2,10 +2,12 @@
 
 import io
 import warnings
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
+from types import ModuleType
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from lit_qd.errors import InputError, require_extra
 
@@ -44,12 +46,22 @@ def provide(name: str) -> None:
     for prefixes, extra, modules in _PROVIDERS:
         if name.startswith(prefixes):
             require_extra(extra, name, *modules)
-            # On import they complain of a missing screen, and advertise changes to other environments.
-            with (
-                warnings.catch_warnings(action="ignore"),
-                redirect_stderr(sink := io.StringIO()),
-                redirect_stdout(sink),
-            ):
-                package = import_module(modules[0])
+            package = _import_quietly(modules[0])
             if extra == "atari":  # The emulator prints its banner before an environment can silence it.
                 package.ALEInterface.setLoggerMode(package.LoggerMode.Error)
+
+
+def registered(env: str) -> EnvSpec | None:
+    """How an id is registered, once the trusted package that provides it, if installed, has been imported."""
+    package, _, name = env.rpartition(":")
+    with suppress(InputError, ImportError):
+        provide(name)
+        if package and package in TRUSTED_PACKAGES:
+            _import_quietly(package)
+    return gym.registry.get(name)
+
+
+def _import_quietly(module: str) -> ModuleType:
+    """On import they complain of a missing screen, and advertise changes to other environments."""
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(sink := io.StringIO()), redirect_stdout(sink):
+        return import_module(module)

@@ -1,16 +1,20 @@
-"""From Gymnasium's spaces and observations to flat vectors."""
+"""From Gymnasium's spaces to ours, and from images to frames."""
 
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 from PIL import Image
 
+from lit_qd.envs.parts import Parts
 from lit_qd.errors import InputError
 from lit_qd.types import FRAME_SIDE, Spaces
 
 FRAME_SPACE = spaces.Box(0, 255, (FRAME_SIDE, FRAME_SIDE), np.uint8)
+MOST_VALUES = 10_000  # Of a one-hot number, and of a joint choice.
 
 
 def is_image(space: Space) -> bool:
@@ -34,60 +38,57 @@ def named_parts(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield prefix, value
 
 
-def flatten(obs: Any, keep_first_axis: bool = False) -> np.ndarray:
-    """Join the parts of one observation into [O], or those of a sequence into [T, O]."""
-    parts = [np.reshape(part, (len(part), -1) if keep_first_axis else -1) for _, part in named_parts(obs)]
-    return np.concatenate(parts, -1)
-
-
-def unflatten(obs: np.ndarray, space: Space) -> Any:
-    """The inverse of `flatten` for observations [T, O]: arrays shaped and named as `space` has them."""
-
-    def build(part: Any, start: int) -> tuple[Any, int]:
-        if not isinstance(part, Mapping):
-            end = start + int(np.prod(part.shape))
-            return obs[:, start:end].reshape(len(obs), *part.shape), end
-        built = {}
-        for key in sorted(part):
-            built[key], start = build(part[key], start)
-        return built, start
-
-    return build(space, 0)[0]
-
-
 def describe(observation_space: Space, action_space: Space, owner: str) -> Spaces:
     """Reduce Gymnasium's spaces to ours, refusing other kinds. `owner` is named in errors."""
-    discrete = isinstance(action_space, spaces.Discrete) and action_space.start == 0
-    choices = int(action_space.n) if discrete else 0  # type: ignore[attr-defined]
+    actions = _describe_actions(Parts(action_space, owner))
     if is_image(observation_space):
-        if not discrete:
+        if not actions.action_choices:
             raise InputError(f"{owner} has images and the action space {action_space}; images need discrete actions.")
-        return Spaces(FRAME_SIDE**2, [], [], action_choices=choices, pixels=True)
-    sizes = {}
-    for name, part in named_parts(observation_space):
-        if not isinstance(part, spaces.Box) or len(part.shape) > 2:
-            raise InputError(f"{owner} observes {part}; use data with vectors, dictionaries of vectors, or images.")
-        sizes[name] = int(np.prod(part.shape))
-    obs_size, parts = sum(sizes.values()), {} if "" in sizes else sizes
-    if discrete:
-        return Spaces(obs_size, [], [], parts, choices)
-    if not isinstance(action_space, spaces.Box) or len(action_space.shape) != 1:
-        raise InputError(f"{owner} has the action space {action_space}; use vectors, or choices counted from 0.")
-    low, high = (bound.astype(np.float32).tolist() for bound in (action_space.low, action_space.high))
-    return Spaces(obs_size, low, high, parts)
+        return replace(actions, obs_size=FRAME_SIDE**2, pixels=True)
+    parts = Parts(observation_space, owner)
+    for keys, leaf in parts.leaves.items():
+        if not (parts.codes[keys] or (isinstance(leaf, spaces.Box) and len(leaf.shape) <= 2)):
+            raise InputError(
+                f"{owner} observes {leaf}; use vectors, discrete values, dictionaries or tuples of those, or images."
+            )
+        if max(map(len, parts.codes[keys]), default=0) > MOST_VALUES:
+            raise InputError(f"{owner} observes {leaf}; over {MOST_VALUES:,} values cannot be one-hot, so use a Box.")
+    sizes = parts.sizes
+    return replace(actions, obs_size=sum(sizes.values()), obs_parts={} if "" in sizes else sizes)
+
+
+def _describe_actions(parts: Parts) -> Spaces:
+    if choices := parts.choices:
+        count = math.prod(map(len, choices))
+        if choices == [range(count)]:
+            return Spaces(0, [], [], action_choices=count)
+        if count > MOST_VALUES:
+            raise InputError(
+                f"{parts.owner} has the action space {parts.space}, with over {MOST_VALUES:,} combinations. "
+                "Use fewer, or a Box."
+            )
+        return Spaces(0, [], [], action_choices=count, choice_values=[list(codes) for codes in choices])
+    boxes = list(parts.leaves.values())
+    if not (boxes and all(isinstance(box, spaces.Box) for box in boxes)):
+        raise InputError(f"{parts.owner} has the action space {parts.space}; use vectors or choices, but not both.")
+    low, high = np.hstack([[box.low.ravel(), box.high.ravel()] for box in boxes]).astype(np.float32).tolist()
+    return Spaces(0, low, high)
 
 
 def gymnasium_spaces(ours: Spaces) -> tuple[Space, Space]:
-    """The inverse of `describe`, for data that has no environment."""
+    """Spaces that `describe` reduces to the same sizes and order, for data that has no environment."""
     observations: Space = FRAME_SPACE if ours.pixels else spaces.Box(-np.inf, np.inf, (ours.obs_size,))
-    if ours.obs_parts:
+    paths = [name.split("/") for name in ours.obs_parts]
+    # A Dict is read in the order of its sorted names, so parts in any other order stay one vector.
+    if paths == sorted(paths) and sum(ours.obs_parts.values()) == ours.obs_size:
         observations = spaces.Dict()
-        for name, size in ours.obs_parts.items():
-            *outer, last = name.split("/")
+        for (*outer, last), size in zip(paths, ours.obs_parts.values()):
             parent: Any = observations
             for key in outer:
                 parent = parent.spaces.setdefault(key, spaces.Dict())
             parent[last] = spaces.Box(-np.inf, np.inf, (size,))
+    if len(ours.choice_values) > 1:
+        return observations, spaces.MultiDiscrete([len(codes) for codes in ours.choice_values])
     if ours.action_choices:
         return observations, spaces.Discrete(ours.action_choices)
     return observations, spaces.Box(*np.array([ours.action_low, ours.action_high], np.float32))

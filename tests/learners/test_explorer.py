@@ -13,7 +13,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import lit_qd
 from lit_qd.datasets.replay import Replay
 from lit_qd.envs import domains
-from lit_qd.envs.spaces import flatten
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
 from lit_qd.types import Spaces
@@ -145,6 +144,10 @@ def test_exorl_folders_come_out_in_our_order_and_units(domain, tmp_path):
     with Task(domain.ids[-1]).make() as env:
         unit = gym.wrappers.RescaleAction(env, np.float64(-1), np.float64(1))
         unit.action_space.seed(0)
+
+        def flatten(obs):
+            return np.concatenate([np.ravel(obs[name]) for name in sorted(obs)])
+
         for index in (2, 10):
             rows = [(env.reset(seed=index)[0], np.zeros(env.action_space.shape), 0, env.unwrapped.physics.get_state())]
             for _ in range(6):

@@ -7,60 +7,84 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
+import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+from minari.dataset._storages import get_minari_storage
 from minari.dataset.minari_storage import MinariStorage
+from minari.serialization import deserialize_space
 from PIL import EpsImagePlugin
 
 from lit_qd.datasets.log import Log, log_of_episodes, require_memory
 from lit_qd.datasets.writing import FORMAT_VERSION
+from lit_qd.envs import catalog
+from lit_qd.envs.parts import Parts
 from lit_qd.envs.references import References
-from lit_qd.envs.spaces import FRAME_SPACE, describe, flatten, to_frame
+from lit_qd.envs.spaces import FRAME_SPACE, describe, is_image, to_frame
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
 from lit_qd.types import Episode
 
+MAIN_FILE, _METADATA = "main_data.hdf5", "metadata.json"
 _HARMLESS_WRAPPERS = ("RecordEpisodeStatistics", "RecordVideo")
 
 
+def is_minari(folder: Path) -> bool:
+    """Whether this is a dataset's `data` folder. Before Minari 0.5, the metadata lay inside the HDF5 file."""
+    return (folder / _METADATA).is_file() or (folder.name == "data" and (folder / MAIN_FILE).is_file())
+
+
 def read_minari(folder: Path, name: str) -> Log:
-    """Read the `data` folder of a Minari dataset, of any version."""
-    metadata = MinariStorage.read_raw_metadata(folder)
+    """Read the `data` folder of a dataset from Minari 0.4 or later."""
+    metadata = _metadata(folder)
     own = metadata.get("lit_qd", {})
     if own.get("format_version", 0) > FORMAT_VERSION:
         raise InputError(f"{name} was recorded by a later release. Upgrade lit_qd.")
-    if not {"observation_space", "action_space"} <= metadata.keys():
-        # Minari would find the spaces by running the environment that the file names.
-        raise InputError(f"{folder / 'metadata.json'} does not state the spaces. Download or record the dataset again.")
-    storage = MinariStorage.read(folder)
+    storage = _storage(folder, metadata)
     spaces = describe(storage.observation_space, storage.action_space, name)
-    steps, count = metadata["total_steps"], metadata["total_episodes"]
+    obs_parts, action_parts = Parts(storage.observation_space, name), Parts(storage.action_space, name)
+    steps, count = int(metadata["total_steps"]), int(metadata["total_episodes"])
     # A frame is stored once, in bytes.
     require_memory(name, steps * (spaces.obs_size // 6 if spaces.pixels else 2 * spaces.obs_size + spaces.action_size))
     frames = np.empty((steps + count, *FRAME_SPACE.shape), np.uint8) if spaces.pixels else None
     flags: list[np.ndarray] = []  # [2, T] for each episode.
+    unfinished: list[int] = []
 
     def episodes() -> Iterator[Episode]:
         filled = 0
         for episode in storage.get_episodes(range(count)):
-            length, stored = len(episode["rewards"]), episode["observations"]
-            obs = np.zeros((len(stored), 1), np.float32) if spaces.pixels else flatten(stored, keep_first_axis=True)
-            if {len(obs) - 1, *(len(episode[key]) for key in ("actions", "terminations", "truncations"))} != {length}:
+            stored, length = episode["observations"], len(episode["rewards"])
+            seen, taken = obs_parts.length(stored), action_parts.length(episode["actions"])
+            if {taken, len(episode["terminations"]), len(episode["truncations"])} != {length} or not (
+                length <= seen <= length + 1
+            ):
                 raise InputError(
-                    f"Episode {episode['id']} of {name} has {len(obs)} observations, {len(episode['actions'])} actions "
+                    f"Episode {episode['id']} of {name} has {seen} observations, {taken} actions "
                     f"and {length} rewards. Record it again with one of each per step, end flags too, and a final "
                     "observation."
                 )
-            for image in stored if frames is not None and length else ():
-                frames[filled], filled = to_frame(image), filled + 1  # type: ignore[index]
+            if not length:
+                continue
+            obs = np.zeros((seen, 1), np.float32) if spaces.pixels else obs_parts.vectors(stored, seen)
+            if seen == length:
+                unfinished.append(episode["id"])
+                obs = np.concatenate([obs, obs[-1:]])
+            for row in range(len(obs)) if frames is not None else ():
+                frames[filled], filled = to_frame(stored[min(row, seen - 1)]), filled + 1  # type: ignore[index]
             physics = (episode["infos"] or {}).get("physics")
             flags.append(np.array([episode["terminations"], episode["truncations"]], bool).reshape(2, length))
             physics = physics if isinstance(physics, np.ndarray) and physics.shape[:-1] == (len(obs),) else None
-            yield Episode(obs.astype(np.float32, copy=False), episode["actions"], episode["rewards"], False, physics)
+            yield Episode(obs, action_parts.actions(episode["actions"], length), episode["rewards"], False, physics)
 
     with _without_postscript():
         log = log_of_episodes(name, episodes())
     log.terminated, log.truncated = np.concatenate(flags, 1)
+    if unfinished:
+        log.notes.append(
+            f"{len(unfinished):,} episodes, such as episode {unfinished[0]}, have no final observation; "
+            "the one before it stands in."
+        )
     log.spaces = replace(spaces, **{key: own["names"][key] for key in ("obs_names", "action_names") if "names" in own})
     if frames is not None and log.ended is not None:
         log.frames = frames[: len(log.ended) + log.ended.sum()]
@@ -70,6 +94,32 @@ def read_minari(folder: Path, name: str) -> Log:
         origin = own.get("reference_origin", "the Minari dataset's metadata")
         log.references = References(float(low), float(high), origin)
     return log
+
+
+def _metadata(folder: Path) -> dict[str, Any]:
+    if (folder / _METADATA).is_file():
+        return MinariStorage.read_raw_metadata(folder)
+    with h5py.File(folder / MAIN_FILE, "r") as file:
+        return dict(file.attrs)
+
+
+def _storage(folder: Path, metadata: dict[str, Any]) -> MinariStorage:
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        # Minari would find the spaces by running the environment that the file names.
+        raise InputError(f"The metadata in {folder} does not state the spaces. Download or record the dataset again.")
+    observation_space, action_space = (deserialize_space(metadata[f"{key}_space"]) for key in ("observation", "action"))
+    kind = metadata.get("data_format", "hdf5")
+    jpeg = is_image(observation_space) and _holds_jpeg(folder, kind)
+    return get_minari_storage(kind)(folder, observation_space, action_space, jpeg_encoding=jpeg)
+
+
+def _holds_jpeg(folder: Path, kind: str) -> bool:
+    """Minari stored images raw up to 0.5.2 and as JPEG in 0.5.3, and only later said which in the metadata."""
+    if kind == "hdf5":
+        with h5py.File(folder / MAIN_FILE, "r") as file:
+            return file["episode_0/observations"].ndim < 3
+    first = pa.dataset.dataset(folder / "0", format=kind, ignore_prefixes=[".", _METADATA])
+    return pa.types.is_binary(first.schema.field("observations").type)
 
 
 @contextmanager
@@ -96,7 +146,8 @@ def _task(metadata: dict[str, Any], notes: list[str]) -> Task | None:
         )
         return None
     robotics = str(spec.get("entry_point")).startswith("gymnasium_robotics.")
-    registered = gym.registry.get(spec["id"])
+    env = f"gymnasium_robotics:{spec['id']}" if robotics else spec["id"]
+    registered = catalog.registered(env)
     defaults = registered.kwargs if registered else {}
     kwargs = {
         key: value
@@ -104,8 +155,4 @@ def _task(metadata: dict[str, Any], notes: list[str]) -> Task | None:
         if key != "render_mode" and (key, value) not in defaults.items()
     }
     limit = spec.get("max_episode_steps")
-    return Task(
-        f"gymnasium_robotics:{spec['id']}" if robotics else spec["id"],
-        kwargs,
-        None if registered and limit == registered.max_episode_steps else limit,
-    )
+    return Task(env, kwargs, None if registered and limit == registered.max_episode_steps else limit)
