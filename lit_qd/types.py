@@ -1,6 +1,7 @@
 """The records that every layer shares.
 
 Shapes throughout the package: M agents, N critics, B batch, O observation size, A action size, T time.
+Where policies remember, what they take is longer than an observation: I inputs, of which the first O are the readings.
 """
 
 from dataclasses import dataclass, field
@@ -81,7 +82,7 @@ class Spaces:
     """What a policy reads and writes.
 
     Attributes:
-        obs_size: Length of the flat observation.
+        obs_size: Length of the flat observation, which is the count of readings.
         action_low: Lower bound of each action dimension.
         action_high: Upper bound of each action dimension.
         obs_parts: For observations with named parts, the size of each, in the order they are joined.
@@ -97,6 +98,10 @@ class Spaces:
         history: How many earlier steps a policy remembers.
         time_of_day: Whether a policy is told the time of day.
         step_seconds: The time between steps, if the logs have timestamps.
+        obs_choices: For each part of `obs_parts` that is held one-hot, the codes that each of its numbers can take. A
+            lone part is named "".
+        first_action: With history, the action with which the logged episodes usually begin; a choice is counted from 0.
+        first_time: The time of day at which they usually do, in seconds.
     """
 
     obs_size: int
@@ -114,15 +119,45 @@ class Spaces:
     history: int = 0
     time_of_day: bool = False
     step_seconds: float | None = None
+    obs_choices: dict[str, list[list[int]]] = field(default_factory=dict)
+    first_action: list[float] = field(default_factory=list)
+    first_time: float = 0.0
+
+    @property
+    def input_size(self) -> int:
+        """Length of what networks take: the readings, and whatever `History` adds to them."""
+        pair = self.obs_size + self.action_width
+        return ((1 + self.history) * pair if self.history else self.obs_size) + 2 * self.time_of_day
 
     @property
     def obs_shape(self) -> tuple[int, ...]:
         """Of what a policy reads at one step."""
-        return (STACKED_FRAMES, FRAME_SIDE, FRAME_SIDE) if self.pixels else (self.obs_size,)
+        return (STACKED_FRAMES, FRAME_SIDE, FRAME_SIDE) if self.pixels else (self.input_size,)
 
     @property
     def action_size(self) -> int:
         return len(self.action_low)
+
+    @property
+    def action_width(self) -> int:
+        """Length of an action as a vector, in which a choice is one-hot."""
+        return self.action_choices or self.action_size
+
+    @property
+    def affected(self) -> int:
+        """How many readings come before the exogenous ones and the mask."""
+        return self.obs_size - self.exogenous - self.masked * self.action_choices
+
+    @property
+    def obs_labels(self) -> list[str]:
+        """`obs_names`, or where there are none `obs_0` and so on."""
+        return self.obs_names or [f"obs_{index}" for index in range(self.obs_size)]
+
+    @property
+    def action_labels(self) -> list[str]:
+        """The same for each action, or each part of a choice."""
+        count = self.action_size or len(self.choice_values) or 1
+        return self.action_names or [f"action_{index}" for index in range(count)]
 
     def __str__(self) -> str:
         parts = f" ({', '.join(self.obs_parts)})" if self.obs_parts else ""

@@ -23,12 +23,12 @@ def action_distances(population: Population, probe: Transition) -> dict[str, Any
     choices = population.spaces.action_choices
 
     def scale(action: Tensor) -> Tensor:
-        return one_hot(action, choices) / math.sqrt(2) if choices else population.scaling.action(action)
+        return one_hot(action, choices) / math.sqrt(2) if choices else population.scaling.action(action, probe.obs)
 
     logged = scale(probe.action)
-    sampled = scale(population.sample(probe.obs, torch.Generator().manual_seed(0)))
+    sampled = scale(population.decide(probe.obs, True, torch.Generator().manual_seed(0)))
     noisy = ActionDistance(sync_on_compute=False)(sampled, logged).reshape(-1)
-    deterministic = ActionDistance(sync_on_compute=False)(scale(population.act(probe.obs)), logged).reshape(-1)
+    deterministic = ActionDistance(sync_on_compute=False)(scale(population.decide(probe.obs)), logged).reshape(-1)
     quantiles = (sampled - logged).square().sum(-1).quantile(torch.tensor([0.05, 0.25, 0.5, 0.75, 0.95]), dim=1)
     return {
         "action_distance": noisy.mean().item(),
@@ -45,7 +45,7 @@ def disagreement(population: Population, probe: Transition) -> dict[str, Any]:
     It is the root mean square gap between their deterministic actions, in standard deviations of the logged actions.
     For discrete actions it is the share of states in which their likeliest choices differ.
     """
-    agents, actions = population.num_agents, population.act(probe.obs)
+    agents, actions = population.num_agents, population.decide(probe.obs)
     if agents == 1:
         return {}
     if population.spaces.action_choices:

@@ -45,7 +45,7 @@ def scales(episodes: list[list[Episode]], profile: Profile) -> tuple[Tensor, Ten
     Images and the frequencies of discrete actions are left as they are.
     """
     if profile.statistics:
-        spreads = profile.statistics.obs_std, profile.statistics.action_std
+        spreads = profile.statistics.obs_std[: profile.spaces.obs_size], profile.statistics.action_std
     else:
         played = [episode for agent in episodes for episode in agent]
         spreads = _states(played).std(0).tolist(), _actions(played).std(0).tolist()

@@ -134,7 +134,7 @@ class AnchoredUB(Learner):
             raise InputError("AnchoredUB cannot model pixels. Use --model=DiscreteUB or SORL.")
         scaling.standardize(statistics.obs_mean, statistics.obs_std)
         scaling.reward_scale.fill_(statistics.reward_magnitude or 1)
-        obs_size, action_size = spaces.obs_size, spaces.action_choices or spaces.action_size
+        obs_size, action_size = spaces.input_size, spaces.action_choices or spaces.action_size
         kind = CategoricalResidualPolicy if spaces.action_choices else GaussianResidualPolicy
         policy, count = kind(agents, obs_size, action_size, width), agents + math.ceil(SPARE * (agents - 1))
         self.world, self.held_out_world = (WorldModel(obs_size, action_size, width) for _ in range(2))

@@ -71,7 +71,7 @@ class CLUE(IQL):
         self.embedding_updates = embedding_updates
 
     def build(self, profile: Profile, scaling: Scaling) -> Policy:
-        agents, obs, actions = self.num_agents, profile.spaces.obs_size, profile.spaces.action_size
+        agents, obs, actions = self.num_agents, profile.spaces.input_size, profile.spaces.action_size
         self.encoder = StackedMLP(agents, obs + actions, 4 * actions, EMBEDDING_WIDTH, 2).like_torch()
         self.decoder = StackedMLP(agents, obs + 2 * actions, actions, EMBEDDING_WIDTH, 2).like_torch()
         self.embedding_optimizer = Adam(nn.ModuleList([self.encoder, self.decoder]), self.learning_rate / 3)

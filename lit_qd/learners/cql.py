@@ -88,7 +88,7 @@ class CQL(Learner):
 
     def build(self, profile: Profile, scaling: Scaling) -> GaussianPolicy:
         assert profile.statistics is not None
-        obs, actions, width = profile.spaces.obs_size, profile.spaces.action_size, self.chosen.hidden_size
+        obs, actions, width = profile.spaces.input_size, profile.spaces.action_size, self.chosen.hidden_size
         if self.preset == "corl":
             standardize(profile.statistics, scaling)
             actor, temperature = GaussianPolicy(1, obs, actions, width, 3, least_log_std=-20), 1.0

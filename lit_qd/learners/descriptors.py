@@ -12,6 +12,7 @@ from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.profile import Profile
 from lit_qd.errors import InputError, require_positive, require_range
 from lit_qd.imports import import_named
+from lit_qd.networks.history import History
 from lit_qd.types import Episode, Spaces
 
 Match = Callable[[Tensor, Tensor, Tensor], Tensor]  # Observations, actions and next observations, in raw units, to [T].
@@ -52,10 +53,11 @@ class Descriptors:
     def bonuses(self, dataset: Dataset) -> Tensor:
         """[T, M], to add to the rewards."""
         bonuses = torch.zeros(len(dataset), self.num_agents)
-        spreads = [column.std().item() for column in (*dataset.obs.T, *dataset.action.T)]
+        obs, next_obs = map(History(dataset.spaces).readings, (dataset.obs, dataset.next_obs))
+        spreads = [column.std().item() for column in (*obs.T, *dataset.action.T)]
         for setting in self.settings:
             match = _match(setting, dataset.spaces, spreads)
-            values = torch.as_tensor(match(dataset.obs, dataset.action, dataset.next_obs)).float()
+            values = torch.as_tensor(match(obs, dataset.action, next_obs)).float()
             if values.shape != (len(dataset),) or not (values.min() >= 0 and values.max() <= 1):
                 raise InputError(
                     f"A descriptor gave shape {list(values.shape)} and values from {values.min():g} to "
@@ -74,7 +76,7 @@ class Descriptors:
             return [torch.from_numpy(np.concatenate(column)) for column in columns]
 
         assert profile.statistics is not None
-        spreads = profile.statistics.obs_std + profile.statistics.action_std
+        spreads = profile.statistics.obs_std[: profile.spaces.obs_size] + profile.statistics.action_std
         matches = (_match(setting, profile.spaces, spreads) for setting in self.settings)
         return [[torch.as_tensor(match(*steps(own))).float().mean().item() for own in played] for match in matches]
 

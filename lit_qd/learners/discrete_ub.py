@@ -84,7 +84,7 @@ class DiscreteUB(Learner):
         spaces = profile.spaces
         sizes = spaces.action_choices, self.hidden_size, 1 if spaces.pixels else 2
         self.default_batch_size = 32 if spaces.pixels else 256
-        actors = CategoricalPolicy(self.num_agents, spaces.obs_size, *sizes, spaces.pixels)
+        actors = CategoricalPolicy(self.num_agents, spaces.input_size, *sizes, spaces.pixels)
         self.critics = DiscreteCritics(self.num_agents, self.num_critics, actors.encoder.size, *sizes)
         self.target_encoder = copy.deepcopy(actors.encoder).requires_grad_(False)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
@@ -112,12 +112,12 @@ class DiscreteUB(Learner):
         gap = values.logsumexp(-1) - logged
         critic_loss = ((logged - target[:, None]).square() + self.conservative_weight * gap).mean(-1).sum(-1)
 
-        log_probs = self.actors.given(features.detach())  # [M, B, K]
+        log_probs = self.population.scaling.restricted(self.actors.given(features.detach()), batch.obs)  # [M, B, K]
         actor_loss = -self.soft_value(log_probs, values.detach(), temperature).mean(-1)
         if self.actor_bonus:
             actor_loss = actor_loss - self.bonus_weight * discrete_uniqueness(log_probs).mean(-1)
         entropy = -(log_probs.exp() * log_probs).detach().sum(-1).mean(-1)
-        temperature_loss = self.log_temperature[0][:, 0] * (entropy - self.entropy_share * math.log(values.shape[-1]))
+        temperature_loss = self.log_temperature[0][:, 0] * (entropy - self.entropy_share * self.most_entropy(batch.obs))
 
         self.optimizer.descend((critic_loss + actor_loss + temperature_loss).sum())
         polyak(self.targets, self.critics, self.tau)
@@ -129,7 +129,7 @@ class DiscreteUB(Learner):
     @torch.no_grad()
     def td_target(self, batch: Transition, temperature: Tensor) -> tuple[Tensor, Tensor]:
         """The value target and the uniqueness in it, both [M, B]. The bonus is taken at s′ and not discounted."""
-        log_probs = self.actors(batch.next_obs)
+        log_probs = self.population.scaling.restricted(self.actors(batch.next_obs), batch.next_obs)
         value = self.soft_value(log_probs, self.targets(self.target_encoder(batch.next_obs)), temperature)
         bonus = discrete_uniqueness(log_probs)
         reward = self.trained_reward(batch.reward)
@@ -139,6 +139,12 @@ class DiscreteUB(Learner):
     def soft_value(log_probs: Tensor, values: Tensor, temperature: Tensor) -> Tensor:
         """[M, B]: the expectation of the least critic's value, plus the entropy's worth."""
         return (log_probs.exp() * (values.amin(1) - temperature[..., None] * log_probs)).sum(-1)
+
+    def most_entropy(self, obs: Tensor) -> Tensor | float:
+        """That of a uniform choice among the legal ones."""
+        if not self.profile.spaces.masked:
+            return math.log(self.profile.spaces.action_choices)
+        return self.population.scaling.history.legal(obs).sum(-1).clamp_min(1).log().mean()
 
     def value_range(self, logs: dict[str, float]) -> tuple[float, float] | None:
         entropy = max(logs["policy/temperature"], 1.0) * math.log(self.profile.spaces.action_choices)

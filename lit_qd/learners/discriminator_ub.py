@@ -26,7 +26,7 @@ class DiscriminatorUB(UB):
 
     def build(self, profile: Profile, scaling: Scaling) -> GaussianPolicy:
         actors = super().build(profile, scaling)
-        inputs = profile.spaces.obs_size + profile.spaces.action_size
+        inputs = profile.spaces.input_size + profile.spaces.action_size
         self.discriminator = StackedMLP(1, inputs, self.num_agents, self.hidden_size, 2)
         self.discriminator_optimizer = Adam(self.discriminator, self.learning_rate)
         return actors

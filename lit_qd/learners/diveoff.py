@@ -104,7 +104,7 @@ class DiveOff(Learner):
 
     def build(self, profile: Profile, scaling: Scaling) -> LatentPolicy:
         standardize(profile.statistics, scaling)
-        obs, actions, width = profile.spaces.obs_size, profile.spaces.action_size, self.hidden_size
+        obs, actions, width = profile.spaces.input_size, profile.spaces.action_size, self.hidden_size
         actor = LatentPolicy(self.num_agents, obs, actions, width, self.log_std)
         actor.latents.copy_(fixed_latents(self.num_agents))
         self.critics = LatentCritics(obs, actions, width)

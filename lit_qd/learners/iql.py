@@ -32,7 +32,7 @@ class ImplicitValues(nn.Module):
     ) -> None:
         super().__init__()
         self.count, self.expectile, self.gamma, self.tau = count, expectile, gamma, tau
-        encoder = Encoder(spaces.obs_size, spaces.pixels, FRAME_FEATURES * spaces.pixels)
+        encoder = Encoder(spaces.input_size, spaces.pixels, FRAME_FEATURES * spaces.pixels)
         kind = DiscreteCritics if spaces.action_choices else Critics.plain
         critics = kind(count, 2, encoder.size, spaces.action_choices or spaces.action_size, hidden_size, 2)
         critics.net.like_torch()
@@ -102,7 +102,7 @@ class IQL(Learner):
         standardize(profile.statistics, scaling)
         spaces = profile.spaces
         self.build_values(self.num_agents, spaces)
-        actors = PlainPolicy(self.num_agents, spaces.obs_size, spaces.action_size, self.hidden_size, 2)
+        actors = PlainPolicy(self.num_agents, spaces.input_size, spaces.action_size, self.hidden_size, 2)
         self.actor_optimizer = Adam(actors, self.learning_rate, cosine=True)
         return actors
 

@@ -43,6 +43,7 @@ class OffsetClones(Learner):
     """One cloned policy, shifted by a fixed amount for each agent."""
 
     actions = ("continuous", "discrete")
+    needs_reward = False
 
     def __init__(
         self,
@@ -70,7 +71,7 @@ class OffsetClones(Learner):
         assert profile.statistics is not None
         scaling.standardize(profile.statistics.obs_mean, profile.statistics.obs_std)
         spaces = profile.spaces
-        sizes = self.num_agents, spaces.obs_size, spaces.action_choices or spaces.action_size, self.hidden_size
+        sizes = self.num_agents, spaces.input_size, spaces.action_choices or spaces.action_size, self.hidden_size
         policy = OffsetCategoricalPolicy(*sizes, spaces.pixels) if spaces.action_choices else FixedOffsetPolicy(*sizes)
         policy.offsets.copy_(self.offset * spread_evenly(self.num_agents, sizes[2])[:, None])
         self.default_batch_size = 32 if spaces.pixels else 1024

@@ -64,12 +64,12 @@ class SORL(IQL):
         self.build_values(1, spaces)
         if self.discrete:
             actors = BypassPolicy(
-                self.num_agents, spaces.obs_size, spaces.action_choices, self.hidden_size, spaces.pixels
+                self.num_agents, spaces.input_size, spaces.action_choices, self.hidden_size, spaces.pixels
             )
             self.actor_optimizer = Adam(actors, self.learning_rate * 10 / 3, weight_decay=1e-5)
             self.default_batch_size = 5 * STEPS
         else:
-            actors = PlainPolicy(self.num_agents, spaces.obs_size, spaces.action_size, self.hidden_size, 2)
+            actors = PlainPolicy(self.num_agents, spaces.input_size, spaces.action_size, self.hidden_size, 2)
             self.actor_optimizer = Adam(actors, self.learning_rate)
         self.styles = copy.deepcopy(actors).requires_grad_(False)
         return actors

@@ -77,7 +77,7 @@ class TD3(Learner):
 
     def build_networks(self, profile: Profile, skills: int, shared_trunk: bool) -> NoisyPolicy:
         actions, width = profile.spaces.action_size, self.hidden_size
-        actor = NoisyPolicy(skills, profile.spaces.obs_size, actions, width, self.noise, skills if skills > 1 else 0)
+        actor = NoisyPolicy(skills, profile.spaces.input_size, actions, width, self.noise, skills if skills > 1 else 0)
         actor.net.orthogonal()
         self.critics = Critics(
             1, 2, lambda n: NormedMLP(n, actor.inputs + actions, 1, width, shared_trunk).orthogonal()

@@ -92,7 +92,7 @@ class UB(Learner):
             rescale_unusual(profile.statistics, scaling)
         if self.standardize and profile.statistics:
             scaling.standardize(profile.statistics.obs_mean, profile.statistics.obs_std)
-        sizes = profile.spaces.obs_size, profile.spaces.action_size, self.hidden_size, self.depth
+        sizes = profile.spaces.input_size, profile.spaces.action_size, self.hidden_size, self.depth
         actors = GaussianPolicy(self.num_agents, *sizes)
         self.critics = Critics.plain(self.num_agents, self.num_critics, *sizes)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)

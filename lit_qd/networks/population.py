@@ -1,7 +1,7 @@
 """Trained policies with their scaling: all that acting needs."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -11,18 +11,29 @@ from torch import Tensor, nn
 
 from lit_qd.errors import Diverged, InputError
 from lit_qd.networks.allocation import NoLargerThan
+from lit_qd.networks.choices import Choices
 from lit_qd.networks.policies import POLICIES, Policy, UniformPolicy
+from lit_qd.networks.policies.categorical import drawn
 from lit_qd.networks.scaling import Scaling
 from lit_qd.types import Spaces
 
+Observations = Tensor | np.ndarray | Mapping[str, Any]
+
 
 class Population(nn.Module):
-    """M policies that read raw observations and act in the environment's units. One policy is M = 1."""
+    """M policies that read raw observations and act in the environment's units. One policy is M = 1.
+
+    Attributes:
+        measures: [M, K], each agent's mean of the mapping's `measures` in their order, if its learner predicts them.
+        reading_range: [2, O], the least and the greatest of each reading in the logs, if that is known.
+    """
 
     def __init__(self, policy: Policy, scaling: Scaling, spaces: Spaces) -> None:
         super().__init__()
         self.policy, self.scaling, self.spaces = policy, scaling, spaces
         self._leading = (), (1,), (policy.num_agents,)
+        self.measures: Tensor | None = None
+        self.reading_range: Tensor | None = None
 
     @classmethod
     def uniform(cls, spaces: Spaces) -> Self:
@@ -34,40 +45,58 @@ class Population(nn.Module):
     def num_agents(self) -> int:
         return self.policy.num_agents
 
-    def forward(self, obs: Tensor) -> Tensor:
-        return self.scaling.native_action(self.policy.act(self.scaling.obs(obs)))
+    def forward(self, obs: Tensor, sample: bool = False, generator: torch.Generator | None = None) -> Tensor:
+        if self.spaces.masked:
+            log_probs = self.log_probs(obs)
+            return drawn(log_probs, generator) if sample else log_probs.argmax(-1)
+        scaled = self.scaling.obs(obs)
+        action = self.policy.sample(scaled, generator) if sample else self.policy.act(scaled)
+        return self.scaling.native_action(action, obs)
 
-    @torch.no_grad()
-    def act(self, obs: Tensor | np.ndarray | Mapping[str, Any]) -> Tensor:
+    def log_probs(self, obs: Tensor) -> Tensor:
+        """[M, B, K], for discrete actions."""
+        return self.scaling.restricted(self.policy(self.scaling.obs(obs)), obs)
+
+    def act(self, obs: Observations) -> Any:
         """Deterministic actions [M, B, A] for observations [M, B, O], or [B, O] if all agents see the same.
 
         Observations with named parts may also be given as a dictionary of such arrays. Pixels are the latest
-        four grey frames, [M, B, 4, 84, 84] from 0 to 255. Discrete actions come back as integers [M, B].
+        four grey frames, [M, B, 4, 84, 84] from 0 to 255. Discrete actions come back as the logs had them: a tensor
+        [M, B] of their codes, or a NumPy array of their words, with one more axis if they have several parts.
         """
-        return self._apply_to(self, obs)
+        return self._spoken(self.decide(obs))
+
+    def sample(self, obs: Observations, generator: torch.Generator | None = None) -> Any:
+        """Like `act`, with actions drawn from each agent's distribution."""
+        return self._spoken(self.decide(obs, True, generator))
 
     @torch.no_grad()
-    def sample(self, obs: Tensor | np.ndarray | Mapping[str, Any], generator: torch.Generator | None = None) -> Tensor:
-        """Like `act`, with actions drawn from each agent's distribution."""
-        scaling, policy = self.scaling, self.policy
-        return self._apply_to(lambda raw: scaling.native_action(policy.sample(scaling.obs(raw), generator)), obs)
+    def decide(self, obs: Observations, sample: bool = False, generator: torch.Generator | None = None) -> Tensor:
+        """`act` or `sample`, with actions as a `Dataset` holds them: choices are counted from 0."""
+        if (tensor := self._tensor(obs)).numel():
+            return self(tensor, sample, generator)
+        return self(tensor.new_zeros(1, *self.spaces.obs_shape), sample, generator)[:, :0]
 
-    def _apply_to(self, act: Callable[[Tensor], Tensor], obs: Tensor | np.ndarray | Mapping[str, Any]) -> Tensor:
-        tensor = self._tensor(obs)
-        return act(tensor) if tensor.numel() else act(tensor.new_zeros(1, *self.spaces.obs_shape))[:, :0]
+    def _spoken(self, action: Tensor) -> Tensor | np.ndarray:
+        return Choices(self.spaces).spoken(action) if self.spaces.choice_values else action
 
     def _converted(self, array: Any) -> Tensor:
         like = self.scaling.obs_mean
         array = np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array  # torch takes no reversed view.
         return torch.as_tensor(array, dtype=like.dtype, device=like.device)
 
-    def _tensor(self, obs: Tensor | np.ndarray | Mapping[str, Any]) -> Tensor:
+    def _tensor(self, obs: Observations) -> Tensor:
         if isinstance(obs, Mapping) and self.spaces.obs_parts:
             obs = torch.cat([self._converted(_part(obs, name)) for name in self.spaces.obs_parts], -1)
         tensor = self._converted(obs)
         shape = self.spaces.obs_shape
         axes = len(shape) + 1  # With the batch.
         if tensor.ndim < axes or tensor.shape[1 - axes :] != shape or tensor.shape[:-axes] not in self._leading:
+            if shape != (self.spaces.obs_size,) and not self.spaces.pixels:
+                raise InputError(
+                    "These policies take earlier steps or the time of day as well as the readings; "
+                    "use population.controller(agent).step, which keeps those."
+                )
             sizes = ", ".join(map(str, shape))
             raise InputError(
                 f"Expected observations shaped [{self.num_agents}, batch, {sizes}] or [batch, {sizes}], "
@@ -92,6 +121,7 @@ class Population(nn.Module):
             raise InputError(f"There is no agent {index}; choose from 0 to {self.num_agents - 1}.")
         state = self.state()
         state["sizes"]["num_agents"] = 1
+        state["measures"] = state["measures"] and state["measures"][index : index + 1]
         state["weights"] |= {
             f"policy.{name}": tensor[index : index + 1].cpu()
             for name, tensor in self.policy.state_dict().items()
@@ -109,6 +139,8 @@ class Population(nn.Module):
             "policy": type(self.policy).__name__,
             "sizes": dict(self.policy.sizes),
             "spaces": asdict(self.spaces),
+            "measures": None if self.measures is None else self.measures.tolist(),
+            "reading_range": None if self.reading_range is None else self.reading_range.tolist(),
             "weights": {name: value.to("cpu", copy=True) for name, value in self.state_dict().items()},
         }
 
@@ -119,7 +151,20 @@ class Population(nn.Module):
         with torch.random.fork_rng(devices=[]), NoLargerThan(state["weights"].values()):
             population = cls(POLICIES[state["policy"]](**state["sizes"]), Scaling(spaces), spaces)
         population.load_state_dict(state["weights"])
+        population.recall(state)
         return population.requires_grad_(False)
+
+    def recall(self, state: dict[str, Any]) -> None:
+        """Take from a `state` what it holds beside the weights."""
+        measures, extremes = state.get("measures"), state.get("reading_range")
+        self.measures = torch.tensor(measures) if measures else None
+        self.reading_range = torch.tensor(extremes).view(2, self.spaces.obs_size) if extremes else None
+
+    def cover(self, extremes: Tensor | None) -> None:
+        """Widen `reading_range` to hold `extremes` [2, O]."""
+        if extremes is not None:
+            both = extremes if self.reading_range is None else torch.cat([extremes, self.reading_range])
+            self.reading_range = torch.stack([*both.aminmax(dim=0)])
 
 
 def _part(obs: Any, name: str) -> Any:

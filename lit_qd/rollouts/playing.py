@@ -79,17 +79,20 @@ def _play(population: Population, task: Task, sample: bool, seeds: Sequence[int]
     """A `share` of all agents' episodes. The policy still sees a whole batch, so rounding and noise stay the same."""
     agents, spaces = population.num_agents, population.spaces
     generator = torch.Generator().manual_seed(seeds[0])
-    batch = np.zeros((agents, len(seeds), *spaces.obs_shape), np.float32)
+    batch = np.zeros((agents, len(seeds), *(spaces.obs_shape if spaces.pixels else [spaces.obs_size])), np.float32)
     own = batch.reshape(agents * len(seeds), -1, spaces.obs_size)[share]  # [E, frames, O]
-    fresh = True
+    history, readings = population.scaling.history, torch.from_numpy(batch)
+    inputs, action = readings, None
 
     @torch.inference_mode()
     def act(obs: np.ndarray) -> np.ndarray:
-        nonlocal fresh
+        nonlocal inputs, action
         # An episode's first frame stands in for those before it.
-        own[:, :-1] = obs[:, None] if fresh else own[:, 1:]
-        own[:, -1], fresh = obs, False
-        action = population.sample(batch, generator) if sample else population.act(batch)
+        own[:, :-1] = obs[:, None] if action is None else own[:, 1:]
+        own[:, -1] = obs
+        if spaces.input_size > spaces.obs_size:
+            inputs = history.start(readings) if action is None else history.advance(inputs, readings, action)
+        action = population.decide(inputs, sample, generator)
         return action.flatten(0, 1).numpy()[share]
 
     return run_episodes(task, (list(seeds) * agents)[share], act)

@@ -24,6 +24,7 @@ class Algorithm:
 
     online: ClassVar[bool] = False  # Whether it trains on `OnlineData`.
     actions: ClassVar[tuple[str, ...]] = ("continuous",)  # The kinds it learns: continuous, discrete or both.
+    needs_reward: ClassVar[bool] = True  # Whether it refuses logs that have none.
     default_updates = 1_000_000
     default_batch_size = 256
     eager_phases: tuple[str, ...] = ()  # Phases that are never compiled.
@@ -88,6 +89,11 @@ class Algorithm:
     def bind(self, profile: Profile) -> None:
         """Size the learner for its data. Later data must have the same spaces, and keeps the first's scaling."""
         name, spaces = type(self).__name__, profile.spaces
+        if self.needs_reward and not profile.objectives.rewarded:
+            raise InputError(
+                f"{name} needs rewards, and these logs have none. Give a column or a formula as reward in columns, "
+                "or use --model=AnchoredUB, which finds different ways of doing what the logs do."
+            )
         if hasattr(self, "profile"):
             if spaces != self.profile.spaces:
                 raise InputError(

@@ -69,21 +69,22 @@ class _Estimator:
         obs, action, reward, next_obs, terminated = dataset.rows(self.index)
         scaled = (
             self.scaling.obs(obs),
-            self.encoded(action),
+            self.encoded(action, obs),
             (reward - self.centre) / self.unit,
             self.scaling.obs(next_obs),
         )
         self.logged = Transition(*(field.to(self.device) for field in (*scaled, terminated)))
 
-    def encoded(self, action: Tensor) -> Tensor:
+    def encoded(self, action: Tensor, inputs: Tensor) -> Tensor:
         choices = self.dataset.spaces.action_choices
-        return torch.nn.functional.one_hot(action, choices).float() if choices else self.scaling.action(action)
+        return torch.nn.functional.one_hot(action, choices).float() if choices else self.scaling.action(action, inputs)
 
     def act(self, obs: Tensor) -> Tensor:
         """[M, B, A] for `obs` [M, B, O], as each agent acts when it is evaluated."""
-        raw = (obs.cpu() * self.scaling.obs_scale + self.scaling.obs_mean).split(self.counts)
-        acts = [each.sample if each.policy.evaluated_by_sampling else each.act for each in self.populations]
-        return self.encoded(torch.cat([act(own) for act, own in zip(acts, raw)])).to(self.device)
+        raw = self.scaling.native_obs(obs.cpu())
+        shares = zip(self.populations, raw.split(self.counts))
+        actions = torch.cat([each.decide(own, each.policy.evaluated_by_sampling) for each, own in shares])
+        return self.encoded(actions, raw).to(self.device)
 
     def choices(self, obs: Tensor, support: Support) -> Choices:
         actions = torch.cat([self.act(part.expand(sum(self.counts), -1, -1)) for part in obs.split(4096)], 1)

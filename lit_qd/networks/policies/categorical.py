@@ -8,6 +8,11 @@ from lit_qd.networks.policies.base import Policy
 from lit_qd.networks.stacked import MixedPrecision, StackedMLP
 
 
+def drawn(log_probs: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Choices [M, B] from their log-probabilities [M, B, K]."""
+    return torch.multinomial(log_probs.exp().flatten(0, 1), 1, generator=generator).view(log_probs.shape[:2])
+
+
 class DiscretePolicy(Policy):
     """The agents share an encoder, and differ in `logits`."""
 
@@ -28,8 +33,7 @@ class DiscretePolicy(Policy):
         return self(obs).argmax(-1)
 
     def sample(self, obs: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        probabilities = self(obs).exp()
-        return torch.multinomial(probabilities.flatten(0, 1), 1, generator=generator).view(probabilities.shape[:2])
+        return drawn(self(obs), generator)
 
 
 class CategoricalPolicy(DiscretePolicy):

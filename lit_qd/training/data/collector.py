@@ -65,7 +65,7 @@ class Collector(Sampler):
             shares = torch.rand(self.num_envs, spaces.action_size)
             action = torch.lerp(torch.tensor(spaces.action_low), torch.tensor(spaces.action_high), shares).numpy()
         else:
-            action = population.sample(obs).cpu().numpy()[agents, everyone]
+            action = population.decide(obs, sample=True).cpu().numpy()[agents, everyone]
         envs.step(action, everyone)
         replay.add(obs, action, envs.reward, envs.obs, envs.terminated, envs.ended)
         if population.num_agents > 1:

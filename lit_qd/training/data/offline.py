@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from lit_qd.datasets.dataset import Dataset
+from lit_qd.datasets.history import with_history
 from lit_qd.datasets.holdout import held_out_rows, probe_rows
 from lit_qd.datasets.readers.columns import columns_setting
 from lit_qd.envs.given import environment_id
@@ -57,6 +58,7 @@ class OfflineData(DataModule):
         if not hasattr(self, "dataset"):
             given = self._given
             whole = given if isinstance(given, Dataset) else load_dataset(given, self.env, columns=self.columns)
+            whole = with_history(whole)
             held = torch.zeros(len(whole), dtype=torch.bool) if whole.task else held_out_rows(whole)
             self.profile = replace(whole.profile(), held_out=int(held.sum()))
             self._probe, self._notes = probe_rows(whole, bool(held.any())), _describe(whole, self.profile.held_out)
