@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from lit_qd.envs.graphics import camera
+from lit_qd.envs.parts import action_converter
 from lit_qd.envs.task import Task
 from lit_qd.networks.population import Population
 from lit_qd.rollouts.playing import rollout
@@ -44,12 +45,12 @@ def film(population: Population, task: Task, steps: int, size: int, seed: int) -
         rate = rate or MAX_FPS
         stride = math.ceil(rate / MAX_FPS)
         moments = max(map(len, actions)) // stride + 1
-        frames = []
+        frames, native = [], action_converter(env.action_space, task.id)
         for agent, taken in enumerate(actions):
             env.reset(seed=seed)
             own = [_labelled(draw(), size, f"agent {agent}")]
             for step, action in enumerate(taken, 1):
-                terminated = env.step(action)[2]
+                terminated = env.step(native(action))[2]
                 if terminated or step % stride == 0:
                     ending = f": ended at {step}" if terminated else ""
                     own.append(_labelled(draw(), size, f"agent {agent}{ending}"))
