@@ -40,10 +40,12 @@ class Parts:
     @property
     def sizes(self) -> dict[str, int]:
         """The length of each part in a flat observation."""
-        return {
-            "/".join(map(str, keys)): sum(map(len, self._one_hot[keys])) or _size(leaf)
-            for keys, leaf in self.leaves.items()
-        }
+        return {_name(keys): sum(map(len, self._one_hot[keys])) or _size(leaf) for keys, leaf in self.leaves.items()}
+
+    @property
+    def one_hot(self) -> dict[str, list[list[int]]]:
+        """The codes of the parts that are one-hot in a flat observation."""
+        return {_name(keys): list(map(list, codes)) for keys, codes in self._one_hot.items() if codes}
 
     def vectors(self, values: Any, count: int) -> np.ndarray:
         """[count, O] from so many observations, which are stacked within each part."""
@@ -138,6 +140,10 @@ def _codes(space: Space) -> list[range]:
     if isinstance(space, spaces.MultiDiscrete):
         return [range(start, start + n) for start, n in zip(space.start.ravel().tolist(), space.nvec.ravel().tolist())]
     return [range(2)] * _size(space) if isinstance(space, spaces.MultiBinary) else []
+
+
+def _name(keys: Keys) -> str:
+    return "/".join(map(str, keys))
 
 
 def _size(space: Any) -> int:

@@ -54,7 +54,8 @@ def describe(observation_space: Space, action_space: Space, owner: str) -> Space
         if max(map(len, parts.codes[keys]), default=0) > MOST_VALUES:
             raise InputError(f"{owner} observes {leaf}; over {MOST_VALUES:,} values cannot be one-hot, so use a Box.")
     sizes = parts.sizes
-    return replace(actions, obs_size=sum(sizes.values()), obs_parts={} if "" in sizes else sizes)
+    named = {} if "" in sizes else sizes
+    return replace(actions, obs_size=sum(sizes.values()), obs_parts=named, obs_choices=parts.one_hot)
 
 
 def _describe_actions(parts: Parts) -> Spaces:
