@@ -103,6 +103,7 @@ def build_parser() -> argparse.ArgumentParser:
     export = _command(commands, "export", about, _library("export"), tables.paths, "run")
     export.add_argument("-o", "--output", help="a folder (default: RUN/export)")
     export.add_argument("--format", choices=("onnx", "torch"), help="ONNX, or a torch.export program (default: onnx)")
+    export.add_argument("--controllers", action="store_true", help="write controllers even for unnamed readings")
 
     about = "write one self-contained HTML page; several runs make a comparison"
     report = _command(commands, "report", about, _report, tables.paths, *measuring)

@@ -7,6 +7,7 @@ With no history there is no last action either. A discrete action is one-hot.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -72,10 +73,10 @@ class History:
         window = (pairs[:, :-1] - pairs[:, 1:]).flatten(1)
         return torch.cat([pairs[:, 0], window, *self._time_of_day(seconds, pairs)], -1)
 
-    def adjacent(self, earlier: Tensor, later: Tensor) -> Tensor:
-        """Whether two times are one step apart. In logs with no regular step, any two are."""
+    def adjacent(self, earlier: Any, later: Any) -> Any:
+        """Whether times, in tensors or arrays, are one step apart. In logs with no regular step, any two are."""
         step = self.spaces.step_seconds
-        return (later - earlier - step).abs() <= JITTER * step if step else torch.ones_like(later, dtype=torch.bool)
+        return abs(later - earlier - step) <= JITTER * step if step else abs(later - earlier) < math.inf
 
     def first_action(self) -> Tensor:
         """As a vector: what is taken to have been applied before the first step, where nobody says."""

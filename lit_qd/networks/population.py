@@ -12,12 +12,14 @@ from torch import Tensor, nn
 from lit_qd.errors import Diverged, InputError
 from lit_qd.networks.allocation import NoLargerThan
 from lit_qd.networks.choices import Choices
+from lit_qd.networks.controller import Controller
+from lit_qd.networks.observations import part
 from lit_qd.networks.policies import POLICIES, Policy, UniformPolicy
 from lit_qd.networks.policies.categorical import drawn
 from lit_qd.networks.scaling import Scaling
 from lit_qd.types import Spaces
 
-Observations = Tensor | np.ndarray | Mapping[str, Any]
+Observations = Tensor | np.ndarray | Mapping[str, Any] | tuple[Any, ...]
 
 
 class Population(nn.Module):
@@ -86,9 +88,9 @@ class Population(nn.Module):
         return torch.as_tensor(array, dtype=like.dtype, device=like.device)
 
     def _tensor(self, obs: Observations) -> Tensor:
-        if isinstance(obs, Mapping) and self.spaces.obs_parts:
-            obs = torch.cat([self._converted(_part(obs, name)) for name in self.spaces.obs_parts], -1)
-        tensor = self._converted(obs)
+        if isinstance(obs, Mapping | tuple) and self.spaces.obs_parts:
+            obs = torch.cat([self._converted(part(obs, name, self.spaces)) for name in self.spaces.obs_parts], -1)
+        tensor = self._converted(part(obs, "", self.spaces))
         shape = self.spaces.obs_shape
         axes = len(shape) + 1  # With the batch.
         if tensor.ndim < axes or tensor.shape[1 - axes :] != shape or tensor.shape[:-axes] not in self._leading:
@@ -129,6 +131,10 @@ class Population(nn.Module):
         }
         return self.from_state(state)
 
+    def controller(self, agent: int) -> Controller:
+        """One agent, to be stepped with readings by name. It keeps its own history, and holds still on bad readings."""
+        return Controller(self.agent(agent))
+
     def digest(self) -> str:
         """The SHA-256 of the weights."""
         return hashlib.sha256(b"".join(x.cpu().numpy().tobytes() for x in self.state_dict().values())).hexdigest()
@@ -165,11 +171,3 @@ class Population(nn.Module):
         if extremes is not None:
             both = extremes if self.reading_range is None else torch.cat([extremes, self.reading_range])
             self.reading_range = torch.stack([*both.aminmax(dim=0)])
-
-
-def _part(obs: Any, name: str) -> Any:
-    for key in name.split("/"):
-        if key not in obs:
-            raise InputError(f"The observation lacks its part {name!r}; it has {', '.join(map(repr, obs))}.")
-        obs = obs[key]
-    return obs

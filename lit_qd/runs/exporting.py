@@ -10,41 +10,33 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
 
 from lit_qd.errors import InputError, require_choice, require_extra
 from lit_qd.files import to_json
 from lit_qd.networks.population import Population
 from lit_qd.outputs import Outputs
+from lit_qd.runs.programs import ControllerProgram, PolicyProgram
 from lit_qd.runs.subject import open_subject
-from lit_qd.types import Spaces
 
-FORMAT_VERSION = 1  # Of `policy.json`.
-
-
-class _Exported(nn.Module):
-    """One agent, from raw observations [B, ·] to actions [B, A]; or to choices [B] and their probabilities [B, K]."""
-
-    def __init__(self, agent: Population) -> None:
-        super().__init__()
-        self.agent = agent
-
-    def forward(self, obs: Tensor) -> tuple[Tensor, ...]:
-        if not self.agent.spaces.action_choices:
-            return (self.agent(obs)[0],)
-        log_probs = self.agent.policy(self.agent.scaling.obs(obs))[0]
-        return log_probs.argmax(-1), log_probs.exp()
+FORMAT_VERSION = 2  # Of `policy.json`. Version 1 had no controllers.
 
 
 def export(
-    run: str | Path | Population, output: str | Path | None = None, format: Literal["onnx", "torch"] = "onnx"
+    run: str | Path | Population,
+    output: str | Path | None = None,
+    format: Literal["onnx", "torch"] = "onnx",
+    controllers: bool = False,
 ) -> dict[str, str]:
     """Write `agent_0.onnx` and so on, and a `policy.json` that describes them. Returns their paths.
+
+    Agents that take history or the time of day are written as controllers. Others go from `obs` to `action`, and if
+    their readings have names, `controller_0.onnx` and so on are written beside them.
 
     Args:
         run: A run folder or a checkpoint; or a population, with `output`.
         output: A folder; by default `export` in the run's.
         format: `onnx`, or `torch` for `.pt2` programs that `torch.export.load` reads.
+        controllers: Write controllers even for readings that have no names.
     """
     require_choice(("onnx", "torch"), format=format)
     if format == "onnx":
@@ -52,7 +44,15 @@ def export(
     subject = open_subject(run)
     population, folder, digest = subject.population, subject.output(output, "export"), subject.population.digest()
     suffix = ".onnx" if format == "onnx" else ".pt2"
-    paths = {f"agent_{agent}": folder / f"agent_{agent}{suffix}" for agent in range(population.num_agents)}
+    spaces, agents = population.spaces, range(population.num_agents)
+    if controllers and spaces.pixels:
+        raise InputError("A controller takes readings, not images; leave out --controllers.")
+    kinds: dict[str, type[PolicyProgram | ControllerProgram]] = {"agent": ControllerProgram}
+    if spaces.input_size == spaces.obs_size:
+        kinds = {"agent": PolicyProgram} | (
+            {"controller": ControllerProgram} if controllers or spaces.obs_names else {}
+        )
+    paths = {f"{stem}_{agent}": folder / f"{stem}_{agent}{suffix}" for stem in kinds for agent in agents}
     description = folder / "policy.json"
     earlier = _earlier_files(description, digest)
 
@@ -62,26 +62,40 @@ def export(
     outputs = Outputs(
         {description: lambda path: digest in path.read_text("utf-8")} | dict.fromkeys(paths.values(), is_own)
     )
-    files = {path: _serialized(population.agent(agent), format) for agent, path in enumerate(paths.values())}
-    hashes = earlier | {path.name: _sha256(content) for path, content in files.items()}
-    described = _describe(population.spaces, [path.name for path in files], digest) | {"files_sha256": hashes}
+    files, interfaces = {}, {}
+    for stem, kind in kinds.items():
+        own = [paths[f"{stem}_{agent}"] for agent in agents]
+        for agent, path in enumerate(own):
+            files[path] = _serialized(program := kind(population.agent(agent)), format)
+        interfaces[kind] = {"agents": [x.name for x in own], "inputs": program.inputs, "outputs": program.outputs}
+    described = {
+        "format_version": FORMAT_VERSION,
+        **interfaces[kinds["agent"]],
+        "controllers": interfaces.get(ControllerProgram),
+        "history": spaces.history,
+        "step_seconds": spaces.step_seconds,
+        "weights_sha256": digest,
+        "files_sha256": earlier | {path.name: _sha256(content) for path, content in files.items()},
+    }
     outputs.write(files | {description: to_json(described).encode()})
     return {name: str(path) for name, path in (paths | {"description": description}).items()}
 
 
-def _serialized(agent: Population, format: str) -> bytes:
-    spaces = agent.spaces
-    example = (torch.zeros(2, *spaces.obs_shape, dtype=torch.uint8 if spaces.pixels else torch.float32),)
-    shapes = {"obs": {0: torch.export.Dim("batch")}}
+def _serialized(program: PolicyProgram | ControllerProgram, format: str) -> bytes:
+    examples = {
+        name: torch.zeros(2, *entry["shape"][1:], dtype=getattr(torch, entry["type"]))
+        for name, entry in program.inputs.items()
+    }
+    batch = torch.export.Dim("batch")
+    shapes = program.arguments({name: {0: batch} for name in examples})
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It warns of every optional package that is absent.
     with warnings.catch_warnings(action="ignore"):
-        program = torch.export.export(_Exported(agent).eval(), example, dynamic_shapes=shapes)
+        exported = torch.export.export(program.eval(), program.arguments(examples), dynamic_shapes=shapes)
         if format == "torch":
-            torch.export.save(program, buffer := io.BytesIO())
+            torch.export.save(exported, buffer := io.BytesIO())
             return buffer.getvalue()
-        names = ["action", "probabilities"] if spaces.action_choices else ["action"]
-        options: dict[str, Any] = {"input_names": ["obs"], "output_names": names, "dynamic_shapes": shapes}
-        converted = torch.onnx.export(program, (), verbose=False, **options)
+        options: dict[str, Any] = {"input_names": [*program.inputs], "output_names": [*program.outputs]}
+        converted = torch.onnx.export(exported, (), verbose=False, dynamic_shapes=shapes, **options)
     assert converted is not None
     for node in converted.model.graph:
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
@@ -106,24 +120,3 @@ def _earlier_files(description: Path, digest: str) -> dict[str, str]:
 
 def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _describe(spaces: Spaces, files: list[str], digest: str) -> dict[str, Any]:
-    obs: dict[str, Any] = {"shape": ["batch", *spaces.obs_shape], "type": "uint8" if spaces.pixels else "float32"}
-    if spaces.pixels:
-        obs["frames"] = "the latest four, oldest first, each turned grey and averaged down to 84 × 84"
-    if spaces.obs_parts:
-        obs["parts"] = [{"name": name, "size": size} for name, size in spaces.obs_parts.items()]
-    outputs: dict[str, dict[str, Any]]
-    if choices := spaces.action_choices:
-        outputs = {
-            "action": {"shape": ["batch"], "type": "int64", "choices": choices},
-            "probabilities": {"shape": ["batch", choices], "type": "float32"},
-        }
-    else:
-        bounds = {"low": spaces.action_low, "high": spaces.action_high}
-        outputs = {"action": {"shape": ["batch", spaces.action_size], "type": "float32"} | bounds}
-    for entry, names in ((obs, spaces.obs_names), (outputs["action"], spaces.action_names)):
-        entry.update({"names": names} if names else {})
-    described = {"agents": files, "weights_sha256": digest, "inputs": {"obs": obs}, "outputs": outputs}
-    return {"format_version": FORMAT_VERSION} | described
