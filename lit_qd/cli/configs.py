@@ -15,7 +15,7 @@ from lit_qd.folder import find_checkpoint
 from lit_qd.shipped import read_config
 
 LEARNERS = tuple(lit_qd._LEARNERS)
-_HANDLED = "--config", "-c", "--model", "--data", "--trainer", "--ckpt_path"
+_HANDLED = "--config", "-c", "--model", "--data", "--trainer", "--ckpt_path", "--from"
 # `${` begins a reference only before a setting or a resolver. Elsewhere, as in a file's name, or escaped, it is text.
 _TEXT = re.compile(r"\\\$\{|\$\{(?!\s*(?:(?:model|data|trainer|seed_everything|report)\b|\.|[\w.]+:))")
 # The parser's rewriting of references ignores OmegaConf's escape, so such text takes its $ from a default.
@@ -69,15 +69,17 @@ class Arguments:
 
 def prepare(args: list[str]) -> Arguments:
     options, arguments = list(_options(args)), Arguments()
-    if paths := [value for name, value in options if name == "--ckpt_path"]:
-        arguments.resumed = ResumedRun(find_checkpoint(paths[-1]))
+    if paths := {name: value for name, value in options if name in ("--ckpt_path", "--from")}:
+        if len(paths) > 1:
+            raise InputError("--ckpt_path resumes a run, and --from starts a new one from it; give only one of them.")
+        arguments.resumed = ResumedRun(find_checkpoint(*paths.values()), anew="--from" in paths)
         arguments.default_learner = arguments.resumed.learner
     for name, value in options:
         if name is None:
             arguments.layers.append(value)
         elif name in ("--config", "-c"):
             arguments.add_config(read_config(value))
-        elif name != "--ckpt_path":
+        elif name not in paths:
             arguments.add_config({name[2:]: _group(name, value)})
     return arguments
 

@@ -30,7 +30,7 @@ from lit_qd.training.trainer import Trainer
 _ABOUT = (
     f"Train a learner. --model takes {', '.join(LEARNERS)}, or the import path of a Learner of your own; "
     "--model.help=NAME lists its settings. --ckpt_path=RUN resumes a run with its own settings, "
-    "which other options override."
+    "which other options override. --from=RUN starts a new run from its weights, with other logs or more agents."
 )
 
 
@@ -110,12 +110,15 @@ def parse(arguments: Arguments) -> _CLI:
     first |= {"model": {"init_args": first["model"]}, "seed_everything": resumed.seed}
     with resumed.checkpoint.decoding():
         cli = _parse(arguments, learner, data, first, stored)
+    assert isinstance(cli.model, Learner)
+    if resumed.anew:
+        cli.model.start_from(resumed.checkpoint)
+        return cli
     if (seed := cli.config["seed_everything"]) is True or seed != resumed.seed:
         raise InputError(
             f"A resumed run goes on with the random streams of its own seed, {resumed.seed}, so "
             f"seed_everything={seed} would have no effect. Leave it out, or start a new run."
         )
-    assert isinstance(cli.model, Learner)
     size_for(resumed.checkpoint, cli.model)
     return cli
 
@@ -167,12 +170,16 @@ def _refusing_bad_references() -> Iterator[None]:
 
 
 def fit(args: list[str]) -> None:
-    if "--print_config" in args and any(arg.startswith("--ckpt_path") for arg in args):  # The parser knows only a part.
+    if "--print_config" in args and any(arg.startswith(("--ckpt_path", "--from")) for arg in args):
+        # The parser knows only a part.
         config = parse(prepare([arg for arg in args if arg != "--print_config"])).settings(skip_default=False)
         print(yaml.safe_dump(escaped(config), sort_keys=False), end="")
         return
     cli = parse(arguments := prepare(args))
-    trainer, ckpt_path = cli.trainer, arguments.resumed.path if arguments.resumed else None
+    trainer, ckpt_path = (
+        cli.trainer,
+        arguments.resumed.path if arguments.resumed and not arguments.resumed.anew else None,
+    )
     del arguments  # It holds a whole checkpoint.
     trainer.fit(cli.model, cli.datamodule, ckpt_path)
 

@@ -1,4 +1,4 @@
-"""The settings that `--ckpt_path` brings with it."""
+"""The settings that `--ckpt_path` or `--from` brings with it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,10 +18,10 @@ _REMEDY = "give --{0}.{1} yourself, or pass the run's config.yaml as --config to
 
 
 class ResumedRun:
-    """A checkpoint, and the run's folder if it lies in one."""
+    """A checkpoint, and the run's folder if it lies in one. With `anew`, a new run starts from its weights."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.checkpoint = path, Checkpoint.read(path)
+    def __init__(self, path: Path, anew: bool = False) -> None:
+        self.path, self.checkpoint, self.anew = path, Checkpoint.read(path), anew
         require_training_state(self.checkpoint)
         folder = RunFolder.around(path)
         self.folder = folder if folder.checkpoint.parent == path.absolute().parent else None

@@ -11,13 +11,15 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 
 
 def evaluation(results: dict[str, Any]) -> str:
-    from lit_qd.evaluation.table import agent_table, check_verdicts, verdicts
+    from lit_qd.evaluation.table import agent_table, check_verdicts, logged_return, verdicts
 
     lines = _aligned(table) if len(table := agent_table(results)) > 1 else []
     data = results["data"]
     if "mean_return" in results:
-        logged = f"; the data's is {data['statistics']['mean_return']:.1f}" if data["statistics"] else ""
+        logged = "" if (mean := logged_return(results)) is None else f"; the data's is {mean:.1f}"
         lines += ["", f"Mean return {results['mean_return']:.1f}, worst agent {results['worst_return']:.1f}{logged}."]
+    elif data["statistics"] and logged_return(results) is None:
+        lines += ["", "The logs have no rewards or no whole episodes, so returns can only be measured with --env."]
     if "check" in results:
         lines += ["", *check_verdicts(results)]
     if "estimates" in results:

@@ -1,6 +1,7 @@
 """From a dataset's readings to the inputs that policies take, and how much history those should hold."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -61,7 +62,7 @@ def least_history(dataset: Dataset) -> int:
     return max([1 if dataset.spaces.action_rate else 0, *needs])
 
 
-def _usual_start(dataset: Dataset) -> dict:
+def _usual_start(dataset: Dataset) -> dict[str, Any]:
     rows = dataset.episode_starts[dataset.episode_lengths > 0]
     actions = dataset.action[rows]
     usual = actions.mode().values[None].float() if dataset.spaces.action_choices else actions.median(0).values

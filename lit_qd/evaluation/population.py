@@ -42,4 +42,6 @@ def measure(
         results |= {"episodes": len(played[0])} | returns(played, profile) | diversity(played, profile, bandwidth)
     if probe is not None:
         results |= action_distances(population, probe) | disagreement(population, probe)
+    if population.measures is not None and profile.objectives.measures:
+        results["measures"] = dict(zip(profile.objectives.measures, population.measures.T.tolist()))
     return results

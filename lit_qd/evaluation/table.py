@@ -1,5 +1,6 @@
 """An evaluation's results: one row for each agent, and in words what estimates do and do not show."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +32,18 @@ def agent_table(results: dict[str, Any]) -> list[list[str]]:
     shown = {title: [*map(show, results[key])] for title, (key, show) in _COLUMNS.items() if key in results}
     for index, matches in enumerate(results.get("descriptor_matches", [])):
         shown[f"descriptor {index}"] = [f"{match:.2f}" for match in matches]
+    for name, means in results.get("measures", {}).items():
+        shown[f"mean {name}" if name in shown else name] = [*map(_amount, means)]
+    for limit, shares in results.get("violations", {}).items():
+        shown[f"breaks {limit}"] = [f"{share:.2%}" for share in shares]
     return [["agent", *shown], *([str(agent), *cells] for agent, cells in enumerate(zip(*shown.values())))]
+
+
+def logged_return(results: dict[str, Any]) -> float | None:
+    """The data's mean return, unless it has no rewards or no whole episodes."""
+    statistics, objectives = results["data"]["statistics"], results["data"].get("objectives", {})
+    mean = statistics["mean_return"] if statistics and objectives.get("rewarded", True) else None
+    return mean if mean is not None and math.isfinite(mean) else None
 
 
 def check_verdicts(results: dict[str, Any]) -> list[str]:

@@ -23,6 +23,7 @@ from lit_qd.networks.policies import LatentPolicy
 from lit_qd.networks.policies.direct import embedding_size
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import StackedMLP
+from lit_qd.training.growth import extended
 from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Transition
@@ -118,6 +119,10 @@ class DiveOff(Learner):
         joint = nn.ModuleList([actor, self.encoder, self.decoder])
         self.latent_optimizer = Adam(joint, self.latent_learning_rate, cosine=True)
         return actor
+
+    def inherit(self, weights: dict[str, Tensor]) -> None:
+        name = "population.policy.latents"
+        super().inherit(weights | {name: extended(weights[name], self.actor.latents)})
 
     def setup_schedule(self) -> None:
         self.first_stage = self.stage_length(self.vae_optimizer, "vae_updates", min(10_000, self.total_updates // 10))

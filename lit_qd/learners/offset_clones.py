@@ -16,6 +16,7 @@ from lit_qd.networks.scaling import Scaling
 from lit_qd.training.algorithm import SHORTEST_PLAN
 from lit_qd.training.data.offline import OfflineData
 from lit_qd.training.data.samplers import Sampler
+from lit_qd.training.growth import extended
 from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Transition
@@ -77,6 +78,10 @@ class OffsetClones(Learner):
         self.default_batch_size = 32 if spaces.pixels else 1024
         self.optimizer = Adam(policy.clone, self.learning_rate)
         return policy
+
+    def inherit(self, weights: dict[str, Tensor]) -> None:
+        name = "population.policy.offsets"
+        super().inherit(weights | {name: extended(weights[name], self.get_buffer(name))})
 
     def setup_data(self, data: OfflineData) -> Sampler:
         self.default_updates = supervised_updates(len(data.dataset), self.batch_size_for(data))

@@ -14,12 +14,15 @@ SPARE = 1_000_000  # Elements, for what is made on the way and never stored.
 
 
 class NoLargerThan(TorchFunctionMode):
-    """Inside this, making several times more elements than the `stored` tensors really hold raises a MemoryError."""
+    """Inside this, making several times more elements than the `stored` tensors really hold raises a MemoryError.
 
-    def __init__(self, stored: Iterable[Tensor]) -> None:
+    `growth` allows for networks that the user asks to be so many times as large.
+    """
+
+    def __init__(self, stored: Iterable[Tensor], growth: int = 1) -> None:
         super().__init__()
         storages = {storage.data_ptr(): storage.nbytes() for storage in (tensor.untyped_storage() for tensor in stored)}
-        self.left = sum(storages.values()) + SPARE
+        self.left = growth * (sum(storages.values()) + SPARE)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None

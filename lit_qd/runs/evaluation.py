@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from lit_qd.datasets.conforming import for_evaluation
 from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.holdout import probe_rows
 from lit_qd.datasets.profile import Profile
 from lit_qd.envs.given import Environment, environment_id
-from lit_qd.envs.spaces import require_match
 from lit_qd.errors import InputError, require_positive, require_range
-from lit_qd.evaluation.off_policy.returns import GAMMA, UPDATES, estimate_returns
+from lit_qd.evaluation.off_policy.returns import GAMMA, UPDATES, estimate_returns, obstacle
 from lit_qd.evaluation.population import measure, play
 from lit_qd.hardware import Accelerator, uses_cuda
 from lit_qd.learners.descriptors import Descriptors
@@ -84,9 +84,9 @@ def assess(
     population, profile, run = subject
     env = environment_id(env)
     if run is None and data is not None:  # The logs tell what a run would remember: the task and the units.
-        data = data if isinstance(data, Dataset) else load_dataset(data, env)
-        require_match(profile.spaces, data.spaces, "The population", data.name)
+        data = for_evaluation(data if isinstance(data, Dataset) else load_dataset(data, env), profile.spaces)
         profile = data.profile()
+        population.measures = None  # Their names are the run's, and not these logs'.
     if env or (run and profile.task):
         profile = playable(profile, env)
     dataset = _logs(run.config.get("data", {}) if run else {}, profile, data)
@@ -99,9 +99,13 @@ def assess(
     probe = None if dataset is None else probe_rows(dataset, own and profile.held_out > 0)
     played = play(population, profile, episodes, seed)
     measures = measure(population, profile, played, probe, bandwidth)
+    if run:  # Only training can predict these, as only it has the models.
+        stored = run.journal.get("latest_evaluation", {})
+        if stored.get("updates") == run.updates:
+            measures = {key: stored[key] for key in ("measures", "violations") if key in stored} | measures
     if run and played:
         measures |= _descriptor_matches(run, played)
-    if dataset and (off_policy or not (profile.task or profile.spaces.pixels)):
+    if dataset and (off_policy or not (profile.task or obstacle(dataset))):
         measures |= estimate_returns([population], dataset, gamma, updates, seed, accelerator)
     about = {"num_agents": population.num_agents, "updates": run.updates if run else None}
     return Assessment(about | measures | {"data": asdict(profile)}, profile, played)
@@ -128,10 +132,9 @@ def _logs(settings: dict[str, Any], profile: Profile, data: Logs | None) -> Data
     columns = settings["columns"] if isinstance(settings.get("columns"), dict) else None
     if data is not None:
         dataset = data if isinstance(data, Dataset) else load_dataset(data, env, columns=columns)
-        require_match(profile.spaces, dataset.spaces, "The population", dataset.name)
-        return dataset
+        return for_evaluation(dataset, profile.spaces)
     try:
-        dataset = load_dataset(settings.get("sources", []), env, False, columns)
+        dataset = for_evaluation(load_dataset(settings.get("sources", []), env, False, columns), profile.spaces)
     except InputError:
         return None
     return dataset if profile.has_data(dataset.sources) else None

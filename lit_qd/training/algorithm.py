@@ -14,6 +14,7 @@ from lit_qd.networks.scaling import Scaling
 from lit_qd.training.data.offline import OfflineData
 from lit_qd.training.data.samplers import Sampler, UniformSampler
 from lit_qd.training.execution import Update
+from lit_qd.training.growth import resized
 from lit_qd.types import Episode, Logs
 
 SHORTEST_PLAN = 1000
@@ -40,6 +41,18 @@ class Algorithm:
     def build(self, profile: Profile, scaling: Scaling) -> Policy:
         """Create all networks, optimisers and saved buffers, fill in `scaling` if need be, and return the policy."""
         raise NotImplementedError
+
+    def inherit(self, weights: dict[str, Tensor]) -> None:
+        """Begin from another run's `state_dict`, which may be for another number of agents. Optimisers start afresh.
+
+        By default each tensor is copied as far as it goes. The parameters of added agents are near copies of the old
+        ones' in turn, and their buffers stay as `build` made them.
+        """
+        assert isinstance(self, nn.Module)
+        learned = dict(self.named_parameters())
+        self.load_state_dict(
+            {name: resized(weights[name], x, name in learned) for name, x in self.state_dict().items()}
+        )
 
     def setup_data(self, data: Any) -> Sampler:
         """Look at the whole of the data, on the CPU, and return the sampler to train with. It may set the defaults."""

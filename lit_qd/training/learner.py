@@ -32,7 +32,7 @@ from lit_qd.training.processes import gathered
 from lit_qd.training.settings import Settings, class_path, plain
 from lit_qd.training.stored import stored_settings
 from lit_qd.training.updates import Updater
-from lit_qd.types import Batch
+from lit_qd.types import Batch, Spaces
 
 _PLAIN = str, int, type(None)
 
@@ -56,6 +56,7 @@ class Learner(Algorithm, Settings, LightningModule):
         self.provenance: list[resume.Stretch] = []
         self.changes_on_resume: dict[str, Any] = {}
         self.training_log = TrainingLog()
+        self._offered: DataModule | None = None  # The latest fit's, and as it is in this learner's own terms.
         self._data: DataModule | None = None
         self._stage: str | None = None
         self._resumed: dict[str, Tensor] | None = None  # This process's stored state, until training takes it up.
@@ -70,7 +71,7 @@ class Learner(Algorithm, Settings, LightningModule):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the weights, and not the latest fit's data, environments or kernels."""
         state = {name: value for name, value in super().__getstate__().items() if name not in ("sampler", "updater")}
-        return state | {"_data": None, "_stage": None}
+        return state | {"_offered": None, "_data": None, "_stage": None}
 
     def forward(self, obs: Any) -> Tensor:
         """The population's deterministic actions; see `Population.act`."""
@@ -79,6 +80,7 @@ class Learner(Algorithm, Settings, LightningModule):
     def evaluate(self, data: DataModule, keep: bool = True) -> dict[str, Any]:
         """Measure the policies exactly as a saved copy of them would act. The first process does it for all."""
         results: dict[str, Any] | Diverged = {}
+        data = self.in_own_terms(data)
         try:
             if self.global_rank == 0:
                 with torch.autocast("cpu", enabled=False), torch.inference_mode(False), torch.no_grad():
@@ -93,6 +95,12 @@ class Learner(Algorithm, Settings, LightningModule):
         if isinstance(first := gathered(results)[0], Diverged):
             raise first
         return first
+
+    def in_own_terms(self, data: DataModule) -> DataModule:
+        """`data` with the column order, codes, history and bounds of the weights, if there are any yet."""
+        if data is self._offered and self._data:
+            return self._data
+        return data.conformed(self.profile.spaces) if hasattr(self, "profile") else data
 
     # Setting up. Lightning calls `setup`, then loads any checkpoint, then calls `configure_optimizers`.
 
@@ -110,12 +118,16 @@ class Learner(Algorithm, Settings, LightningModule):
             )
         if type(self).configure_optimizers is not Learner.configure_optimizers:
             raise InputError(f"{name} may not override configure_optimizers; make its optimisers in build.")
+        self._take(self.in_own_terms(data), stage)
+        self._offered, self._stage, self._resumed, self.changes_on_resume = data, stage, None, {}
+
+    def _take(self, data: DataModule, stage: str) -> None:
         self.cpu().bind(data.profile)
-        if data is not self._data or (stage == "fit" and not trainer.global_step):
+        if data is not self._data or (stage == "fit" and not self.trainer.global_step):
             self.sampler = self.setup_data(data)
-        self._data, self._stage, self._resumed, self.changes_on_resume = data, stage, None, {}
+        self._data = data
         if stage == "fit":
-            self.total_updates = length.total_updates(trainer, self.default_updates)
+            self.total_updates = length.total_updates(self.trainer, self.default_updates)
 
     def configure_optimizers(self) -> Any:
         trainer = self.trainer
@@ -128,6 +140,8 @@ class Learner(Algorithm, Settings, LightningModule):
                 for module in self.modules():
                     if isinstance(module, Adam):
                         module.reset()
+        assert self._data is not None
+        self.population.cover(self._data.reading_range)
         self.setup_schedule()
         self.training_log = TrainingLog(staged=type(self).phase is not Algorithm.phase)
         self.updater = Updater(self, trainer)
@@ -238,8 +252,10 @@ class Learner(Algorithm, Settings, LightningModule):
         if path and Path(path).is_file():
             with opened_whole(Path(path)):  # Lightning's own reader does not notice damage.
                 pass
+        self._take_spaces_of(checkpoint)
         resume.size_for(checkpoint, self)
         with checkpoint.decoding():
+            self.population.recall(checkpoint.population)
             self.provenance, self.updates_made = resume.stored_provenance(checkpoint), checkpoint.updates
             scaling = self.population.scaling
             before = {name: x.clone() for name, x in scaling.state_dict().items()}
@@ -254,6 +270,18 @@ class Learner(Algorithm, Settings, LightningModule):
         if self._data and checkpoint.replay:
             with checkpoint.decoding():
                 self.sampler.load_state_dict(checkpoint.replay)
+
+    def _take_spaces_of(self, checkpoint: Checkpoint) -> None:
+        """Lightning loads a checkpoint only after the learner has been sized for the data's own spaces."""
+        if not (self._offered and self._stage):
+            return
+        with checkpoint.decoding():
+            if Spaces(**checkpoint.population["spaces"]) == self.profile.spaces:
+                return
+            spaces = Population.from_state(checkpoint.population).spaces  # These are no larger than the file holds.
+        if (data := self._offered.conformed(spaces)).profile.spaces == spaces:
+            del self.profile
+            self._take(data, self._stage)
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         resume.require_training_state(checkpoint)
@@ -292,3 +320,27 @@ class Learner(Algorithm, Settings, LightningModule):
         }
         resume.require_adjustable(changed, checkpoint, learner)
         return learner.to(map_location or "cpu")
+
+    @classmethod
+    def from_run(cls, run: str | Path, **kwargs: Any) -> Self:
+        """A learner that begins a new run from the weights of a run folder or checkpoint, with its settings.
+
+        Keyword arguments replace those, and may change `num_agents`. Any logs with the same columns can then be fitted.
+        """
+        checkpoint = Checkpoint.read(find_checkpoint(run))
+        resume.require_same_learner(checkpoint, cls)
+        stored = stored_settings("model", cls, checkpoint.config["model"]["init_args"], kwargs, "pass {1} yourself")
+        with nullcontext() if kwargs else checkpoint.decoding():
+            learner = cls(**stored, **kwargs)
+        learner.start_from(checkpoint)
+        return learner
+
+    def start_from(self, checkpoint: Checkpoint) -> None:
+        """Size this new learner for a checkpoint's spaces, and take its weights, scaling and record."""
+        resume.size_to_inherit(checkpoint, self)
+        with checkpoint.decoding():
+            self.inherit(checkpoint.weights)
+            self.population.recall(checkpoint.population | {"measures": None})
+            *earlier, latest = resume.stored_provenance(checkpoint)
+        self.provenance = [*earlier, latest | {"run": str(Path(checkpoint.name).absolute())}]
+        self.updates_made = checkpoint.updates

@@ -1,7 +1,8 @@
 """What produced a learner's weights, and whether a checkpoint can be continued.
 
 A learner's *provenance* lists the stretches of its training, oldest first. Within a stretch, the settings, the data and
-the number of devices stayed the same. Each but the last also has the number of `updates` at which it ended.
+the number of devices stayed the same. Each but the last also has the number of `updates` at which it ended, and
+where a new run was started from it, the path of its checkpoint as `run`.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -96,6 +97,33 @@ def size_for(checkpoint: Checkpoint, learner: "Learner") -> None:
             raise _other_sizes(checkpoint, learner)
 
 
+def size_to_inherit(checkpoint: Checkpoint, learner: "Learner") -> None:
+    """Build a learner that is to begin from a checkpoint's weights, with any number of agents, or refuse it."""
+    require_same_learner(checkpoint, type(learner))
+    if hasattr(learner, "profile"):
+        raise InputError("This learner has weights already; start a new one from the run.")
+    with checkpoint.decoding():
+        before, growth = checkpoint.config["model"]["init_args"], _growth(checkpoint, learner)
+        try:
+            with NoLargerThan(checkpoint.weights.values(), growth):
+                learner.bind(Profile.from_dict(checkpoint.profile))
+        except MemoryError:
+            raise _other_sizes(checkpoint, learner) from None
+        now = learner.hparams
+        changed = {f"model.{name}": value for name, value in before.items() if now.get(name) != value}
+        resized = changed.pop("model.num_agents", None)
+        require_adjustable(changed, checkpoint, learner)
+        own, stored = _shapes(learner.state_dict()), _shapes(checkpoint.weights)
+        if own.keys() != stored.keys() or (own != stored and not resized):
+            raise _other_sizes(checkpoint, learner)
+
+
+def _growth(checkpoint: Checkpoint, learner: "Learner") -> int:
+    """How many times as many agents the learner has as the checkpoint's settings name, rounded up."""
+    stored = checkpoint.config["model"]["init_args"].get("num_agents")
+    return -(-getattr(learner, "num_agents", stored) // stored) if stored else 1
+
+
 def _shapes(state: dict[str, Any]) -> dict[str, Any]:
     return {name: tensor.shape for name, tensor in state.items()}
 
@@ -140,9 +168,9 @@ def _shapes_the_start(checkpoint: Checkpoint, learner: "Learner", name: str, bef
     now = arguments(learner)
     if name not in now or not isinstance(before, int | float | None):
         return False
-    states = []
+    states, allowed = [], (checkpoint.weights.values(), _growth(checkpoint, learner))
     for settings in now, now | {name: before}:
-        with checkpoint.decoding(), torch.random.fork_rng(devices=[]), NoLargerThan(checkpoint.weights.values()):
+        with checkpoint.decoding(), torch.random.fork_rng(devices=[]), NoLargerThan(*allowed):
             torch.default_generator.manual_seed(0)
             try:
                 fresh = type(learner)(**settings)

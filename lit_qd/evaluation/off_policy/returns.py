@@ -29,6 +29,15 @@ SHARED_ERROR = 0.02  # Of a return above the worst: what all critics may get wro
 UNSEEN_LOSS = 0.05  # Sixty model rollouts without a loss leave room for a rate of 3 in 60.
 
 
+def obstacle(dataset: Dataset) -> str | None:
+    """What kind of logs these are, if returns cannot be estimated from them."""
+    if dataset.spaces.pixels:
+        return "images"
+    if not dataset.objectives.rewarded:
+        return "logs without rewards"
+    return "steps that form no episodes" if dataset.episode_returns.isnan().any() else None
+
+
 def estimate_returns(
     populations: Sequence[Population],
     dataset: Dataset,
@@ -40,8 +49,8 @@ def estimate_returns(
     """Estimate all agents of `populations` at once. The global random state is left as it was."""
     require_range(0, 0.9999, gamma=gamma)
     require_range(1, updates=updates)
-    if dataset.spaces.pixels:
-        raise InputError("Returns cannot be estimated from images; give an environment with --env.")
+    if reason := obstacle(dataset):
+        raise InputError(f"Returns cannot be estimated from {reason}; give an environment with --env.")
     cuda = hardware.uses_cuda(accelerator)
     print("Estimating returns from the logs.", file=sys.stderr)
     hardware.keep_freed_memory()
@@ -65,6 +74,8 @@ class _Estimator:
         self.least, self.best = statistics.reward_min, statistics.reward_max
         # The worst outcome: where episodes can end and living pays, it is to end; otherwise the least reward for ever.
         self.worst = 0.0 if dataset.terminated.any() and self.centre > 0 else self.least
+        real = dataset.episode_lengths > 0
+        self.first_rows, self.lengths = dataset.episode_starts[real], dataset.episode_lengths[real]
         self.index = torch.randperm(len(dataset))[:MOST_ROWS]
         obs, action, reward, next_obs, terminated = dataset.rows(self.index)
         scaled = (
@@ -86,6 +97,26 @@ class _Estimator:
         actions = torch.cat([each.decide(own, each.policy.evaluated_by_sampling) for each, own in shares])
         return self.encoded(actions, raw).to(self.device)
 
+    def follow(
+        self, obs: Tensor, readings: Tensor, action: Tensor, episodes: Tensor, step: int
+    ) -> tuple[Tensor, Tensor]:
+        """The inputs after `step` steps of logged `episodes`, given predicted `readings`, and which are known.
+
+        Exogenous readings are replayed from those episodes, and so are known only for as long as they last.
+        """
+        dataset, scaling, spaces = self.dataset, self.scaling, self.dataset.spaces
+        known = torch.tensor(True, device=self.device)
+        if spaces.input_size == spaces.obs_size and not spaces.exogenous:
+            return readings, known
+        mean, scale = map(scaling.history.readings, (scaling.obs_mean, scaling.obs_scale))
+        inputs, readings = scaling.native_obs(obs.cpu()), readings.cpu() * scale + mean
+        if spaces.exogenous:
+            columns, lengths = slice(spaces.affected, spaces.affected + spaces.exogenous), self.lengths[episodes]
+            readings[..., columns] = dataset.next_obs[self.first_rows[episodes] + lengths.clamp_max(step) - 1, columns]
+            known = (lengths >= step).to(self.device)
+        inputs = scaling.history.advance(inputs, readings, scaling.native_action(action.cpu(), inputs))
+        return scaling.obs(inputs).to(self.device), known
+
     def choices(self, obs: Tensor, support: Support) -> Choices:
         actions = torch.cat([self.act(part.expand(sum(self.counts), -1, -1)) for part in obs.split(4096)], 1)
         return Choices(actions, support.ood_score(obs, actions))
@@ -106,9 +137,9 @@ class _Estimator:
         gains = critics.fitted(logged, following, self.resampled(), updates).gain(logged, own, following)
 
         lengths, returns = dataset.episode_lengths, dataset.episode_returns
-        starts = self.scaling.obs(dataset.obs[dataset.episode_starts[lengths > 0]]).to(self.device)
-        staying = Drift(logged, updates, self.dtype).staying(
-            self.act, agents, starts, min(int(lengths.max()), LONGEST_EPISODE)
+        starts = self.scaling.obs(dataset.obs[self.first_rows]).to(self.device)
+        staying = Drift(logged, dataset.spaces.obs_size, updates, self.dtype).staying(
+            self.act, self.follow, agents, starts, min(int(lengths.max()), LONGEST_EPISODE)
         )
 
         steps, mean = len(dataset) / len(lengths), returns.mean().item()

@@ -27,7 +27,7 @@ MEASURES = {
     "coverage_radius": ("radius", ".1f"),
 }
 _CIRCUMSTANCES = ("seconds", "compile_seconds", "updates_per_second", "device", "data")
-_OF_ONE_SEED = ("seed", "sources")  # The data is known by its hash, wherever it lay.
+_OF_ONE_SEED = ("seed", "sources", "run")  # The data is known by its hash, wherever it lay.
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from lit_qd.envs.given import Environment
 from lit_qd.envs.planes import plane_of
 from lit_qd.errors import InputError
 from lit_qd.evaluation.rollouts import scales
-from lit_qd.evaluation.table import agent_table, check_verdicts, verdicts
+from lit_qd.evaluation.table import agent_table, check_verdicts, logged_return, verdicts
 from lit_qd.folder import RunFolder
 from lit_qd.functional.diversity import distances
 from lit_qd.hardware import Accelerator
@@ -88,6 +88,7 @@ def report(
         status=loaded.folder.status(),
         results=results,
         profile=assessment.profile,
+        data_return=logged_return(results),
         config=loaded.config,
         config_text=yaml.safe_dump(loaded.config, sort_keys=False),
         table=agent_table(results),
@@ -103,7 +104,7 @@ def report(
 
 def _plots(run: Run, assessment: Assessment) -> dict[str, Figure]:
     results, profile, played = assessment
-    data_return = profile.statistics.mean_return if profile.statistics else None
+    data_return = logged_return(results)
     plots = {}
     if played:
         plots["returns"] = figures.returns(results, data_return)

@@ -106,9 +106,11 @@ class RunDirectory(LearnerCallback):
 
     def _notes(self, trainer: Trainer, learner: Learner) -> list[str]:
         notes = [
-            *trainer.datamodule.notes(),  # type: ignore[attr-defined]
+            *learner.in_own_terms(trainer.datamodule).notes(),  # type: ignore[attr-defined]
             f"Training {type(learner).__name__} on {devices(trainer)}, {trainer.precision}, {learner.updater}.",
         ]
+        if origin := learner.provenance[-2:][0].get("run"):
+            notes.append(f"The weights, units and bounds are those of {origin}.")
         if before := learner.changes_on_resume.get("devices"):
             notes.append(f"The checkpoint was trained on {before} devices, so this run will not continue it exactly.")
         kept = "none is kept on fast_dev_run" if trainer.fast_dev_run else self.folder.path  # type: ignore[attr-defined]

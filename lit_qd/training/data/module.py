@@ -15,7 +15,7 @@ from lit_qd.training.length import epoch_length
 from lit_qd.training.resume import require_training_state
 from lit_qd.training.settings import Settings
 from lit_qd.training.stored import stored_settings
-from lit_qd.types import Batch, Transition
+from lit_qd.types import Batch, Spaces, Transition
 
 
 class DataModule(Settings, LightningDataModule):
@@ -25,12 +25,17 @@ class DataModule(Settings, LightningDataModule):
     """
 
     profile: Profile
+    reading_range: torch.Tensor | None = None  # [2, O], if there is a log.
 
     def __init__(self, batch_size: int | None, eval_episodes: int) -> None:
         super().__init__()
         require_range(1, batch_size=1 if batch_size is None else batch_size)
         require_range(0, eval_episodes=eval_episodes)
         self.batch_size, self.eval_episodes = batch_size, eval_episodes
+
+    def conformed(self, spaces: Spaces) -> Self:
+        """A copy for weights that were trained in `spaces`, or this itself if it has those or cannot change."""
+        return self
 
     def probe(self) -> Transition | None:
         """Fixed logged rows on which to measure a population, if there is a log."""

@@ -1,21 +1,24 @@
 """Batches from logged data."""
 
+import copy
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
+from lit_qd.datasets.conforming import for_training
 from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.history import with_history
 from lit_qd.datasets.holdout import held_out_rows, probe_rows
 from lit_qd.datasets.readers.columns import columns_setting
 from lit_qd.envs.given import environment_id
 from lit_qd.errors import InputError
+from lit_qd.networks.history import History
 from lit_qd.sources import load_dataset
 from lit_qd.training.data.module import DataModule
-from lit_qd.types import Transition
+from lit_qd.types import Spaces, Transition
 
 
 class OfflineData(DataModule):
@@ -56,13 +59,28 @@ class OfflineData(DataModule):
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "dataset"):
-            given = self._given
-            whole = given if isinstance(given, Dataset) else load_dataset(given, self.env, columns=self.columns)
-            whole = with_history(whole)
-            held = torch.zeros(len(whole), dtype=torch.bool) if whole.task else held_out_rows(whole)
-            self.profile = replace(whole.profile(), held_out=int(held.sum()))
-            self._probe, self._notes = probe_rows(whole, bool(held.any())), _describe(whole, self.profile.held_out)
-            self.dataset = whole.select(~held) if held.any() else replace(whole, physics=None)
+            self._hold(with_history(self._read()))
+
+    def conformed(self, spaces: Spaces) -> Self:
+        if spaces == self.profile.spaces:
+            return self
+        other = copy.copy(self)
+        declared = [name for name in ("action_low", "action_high") if (self.columns or {}).get(name) is not None]
+        other._hold(for_training(self._read(), spaces, declared))
+        return other
+
+    def _read(self) -> Dataset:
+        given = self._given
+        return given if isinstance(given, Dataset) else load_dataset(given, self.env, columns=self.columns)
+
+    def _hold(self, whole: Dataset) -> None:
+        held = torch.zeros(len(whole), dtype=torch.bool) if whole.task else held_out_rows(whole)
+        self.profile = replace(whole.profile(), held_out=int(held.sum()))
+        self._probe, self._notes = probe_rows(whole, bool(held.any())), _describe(whole, self.profile.held_out)
+        self.dataset = whole.select(~held) if held.any() else replace(whole, physics=None)
+        if not whole.spaces.pixels:
+            readings = History(whole.spaces).readings(whole.obs)
+            self.reading_range = torch.stack([readings.amin(0), readings.amax(0)])
 
     def probe(self) -> Transition:
         return self._probe
