@@ -14,7 +14,7 @@ from minari.storage import get_dataset_path
 from minari.storage.remotes import get_cloud_storage
 
 from lit_qd.datasets.assembly import assemble
-from lit_qd.datasets.dataset import Dataset, join
+from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.formats import read_path
 from lit_qd.datasets.log import Log
 from lit_qd.datasets.readers.arrays import read_arrays
@@ -75,7 +75,7 @@ def load_dataset(
             raise InputError(f"A {type(each).__name__} is not a dataset; give a path, an id or a dictionary of arrays.")
         return read_arrays("arrays", each, meaning)
 
-    return join([assemble(read(each), env) for each in sources])
+    return assemble([read(each) for each in sources], env, meaning)
 
 
 def _locate(source: str | os.PathLike[str], fetch: bool) -> Path:

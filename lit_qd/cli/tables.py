@@ -1,7 +1,6 @@
 """Results as text for a terminal."""
 
 from collections import Counter
-from dataclasses import fields
 from typing import Any
 
 
@@ -41,21 +40,7 @@ def evaluation(results: dict[str, Any]) -> str:
 
 
 def dataset(info: dict[str, Any]) -> str:
-    from lit_qd.types import Spaces
-
-    spaces = Spaces(**{field.name: info[field.name] for field in fields(Spaces)})
-    rows = {
-        **({"path": info["path"]} if "path" in info else {}),
-        "dataset": " + ".join(source["id"] for source in info["sources"]),
-        "environment": info["env"] or "none",
-        "steps": f"{info['steps']:,}",
-        "episodes": "{episodes:,}: {terminated_episodes:,} terminated, {truncated_episodes:,} truncated".format(**info),
-        "spaces": spaces,
-        "return": "{mean_return:.5g} ± {std_return:.3g}, from {min_return:.5g} to {max_return:.5g}".format(**info),
-    }
-    if info["references"]:
-        rows["score"] = f"{info['normalized_score']:.1f}, by references from {info['references']['origin']}"
-    return "\n".join([paths(rows), *info["notes"], *(f"Warning: {text}" for text in info["warnings"])])
+    return "\n".join(([f"Written to {info['path']}."] if "path" in info else []) + info["reading"])
 
 
 def paths(named: dict[str, Any]) -> str:

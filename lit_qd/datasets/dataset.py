@@ -1,6 +1,7 @@
 """Transitions in memory."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -9,9 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_qd.datasets.choices import recount, shared_values
 from lit_qd.datasets.frames import FrameStacks
 from lit_qd.datasets.health import warnings
 from lit_qd.datasets.profile import Profile, Statistics
+from lit_qd.datasets.readers.columns import plain
+from lit_qd.datasets.reading import reading
 from lit_qd.envs.references import References
 from lit_qd.envs.spaces import require_match
 from lit_qd.envs.task import Task
@@ -31,6 +35,7 @@ class Dataset:
         terminated: [T], true endings only. A time limit is not one.
         episode_lengths: [E], the transitions of each episode.
         episode_returns: [E], counting also a last step that is no transition because its outcome was not stored.
+            They are NaN if the transitions are in no order.
         episode_terminated: [E].
         sources: The `id`, `sha256` and `steps` of each dataset in this one.
         notes: What was dropped, clipped or inferred while reading.
@@ -38,6 +43,7 @@ class Dataset:
         times: If the logs have timestamps, [T] seconds since 1970 on their own clock, in float64.
         history: The `history` setting: the steps that policies should remember, or None to choose by prediction error.
             `spaces.history` says how many `obs` holds.
+        columns: For a source of named columns or arrays, those of each role, and the `unused` ones.
     """
 
     obs: Tensor
@@ -57,6 +63,7 @@ class Dataset:
     objectives: Objectives = field(default_factory=Objectives)
     times: Tensor | None = None
     history: int | None = 0
+    columns: dict[str, list[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -76,6 +83,12 @@ class Dataset:
     def episode_starts(self) -> Tensor:
         """[E]: each episode's first row."""
         return self.episode_lengths.cumsum(0) - self.episode_lengths
+
+    @property
+    def mean_return(self) -> float | None:
+        """None if there are no rewards, or if the transitions are in no order."""
+        known = self.objectives.rewarded and not self.episode_returns.isnan().any()
+        return self.episode_returns.mean().item() if known else None
 
     def rows(self, index: Tensor) -> Transition:
         return Transition(*(part.index_select(0, index) for part in self.transitions))
@@ -107,6 +120,30 @@ class Dataset:
             physics=None,
             times=None if self.times is None else self.times[kept],
         )
+
+    def with_choices(self, values: list[list[Any]]) -> "Dataset":
+        """With its discrete actions counted among other codes or words, as `Spaces.choice_values` gives them."""
+        action, spaces = recount(self.name, self.action, self.spaces, values)
+        return replace(self, action=action, spaces=spaces)
+
+    def in_order_of(self, spaces: Spaces) -> "Dataset":
+        """With its columns in the order of the names in `spaces`, where it has the same ones."""
+        obs = _order(self.spaces.obs_names, spaces.obs_names)
+        action = _order(self.spaces.action_names, spaces.action_names)
+        dataset, own = self, self.spaces
+        if obs:
+            own = replace(own, obs_names=[own.obs_names[index] for index in obs])
+            dataset = replace(dataset, obs=self.obs[:, obs], next_obs=self.next_obs[:, obs], spaces=own)
+        if action:
+            listed = ("action_names", "action_low", "action_high", "action_rate", "choice_values")
+            moved: dict[str, Any] = {key: [x[i] for i in action] for key in listed if (x := getattr(own, key))}
+            if sizes := list(map(len, own.choice_values)):
+                counted = torch.arange(own.action_choices).view([sizes[index] for index in action])
+                actions = counted.permute(np.argsort(action).tolist()).flatten()[self.action]
+            else:
+                actions = self.action[:, action]
+            dataset = replace(dataset, action=actions, spaces=replace(own, **moved))
+        return dataset
 
     def breaks(self) -> Tensor:
         """The rows inside an episode whose next observation is not the following row's observation."""
@@ -146,9 +183,15 @@ class Dataset:
         )
         return Profile(self.spaces, self.task, statistics, self.references, self.sources, objectives=self.objectives)
 
+    def reading(self) -> list[str]:
+        """How the data was read, as `fit` and `dataset info` print it: columns, episodes, notes and warnings."""
+        return reading(self, warnings(self))
+
     def info(self) -> dict[str, Any]:
-        """What `lit-qd dataset info` prints."""
-        returns, terminated = self.episode_returns, int(self.episode_terminated.sum())
+        """What `lit-qd dataset info --json` prints."""
+        returns, terminated, mean = self.episode_returns, int(self.episode_terminated.sum()), self.mean_return
+        figures = {"std_return": returns.std(correction=0), "min_return": returns.min(), "max_return": returns.max()}
+        faults = warnings(self)
         return {
             "sources": self.sources,
             "env": self.task and self.task.id,
@@ -158,27 +201,47 @@ class Dataset:
             "truncated_episodes": len(returns) - terminated,
             **vars(self.spaces),
             "action_size": self.spaces.action_size,
-            "mean_return": returns.mean().item(),
-            "std_return": returns.std(correction=0).item(),
-            "min_return": returns.min().item(),
-            "max_return": returns.max().item(),
-            "normalized_score": self.references and self.references.score(returns.mean().item()),
+            "history": "auto" if self.history is None else self.history,
+            **vars(self.objectives),
+            "columns": self.columns,
+            "mean_return": mean,
+            **{name: None if mean is None else figure.item() for name, figure in figures.items()},
+            "normalized_score": self.references.score(mean) if self.references and mean is not None else None,
             "references": self.references and vars(self.references),
             "notes": self.notes,
-            "warnings": warnings(self),
+            "warnings": faults,
+            "reading": reading(self, faults),
         }
+
+
+def digest(arrays: Iterable[Any]) -> str:
+    """The SHA-256 of a source's transitions, and then of its frames if it has any."""
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()
+
+
+def _order(names: list[str], wanted: list[str]) -> list[int]:
+    """Where each of the `wanted` names is. It is empty if they are other names, or already in order."""
+    own, others = (list(map(plain, each)) for each in (names, wanted))
+    return [own.index(name) for name in others] if own != others and sorted(own) == sorted(others) else []
 
 
 _JOINED = (*Transition._fields, "episode_lengths", "episode_returns", "episode_terminated")
 
 
 def join(datasets: Sequence[Dataset]) -> Dataset:
-    """One dataset after another. Reference returns are kept only if all have the same."""
+    """One dataset after another, in the first one's order of columns. References are kept if all have the same."""
+    if len(datasets) == 1:
+        return datasets[0]
+    datasets = [dataset.in_order_of(datasets[0].spaces) for dataset in datasets]
+    if values := shared_values([dataset.spaces for dataset in datasets]):
+        datasets = [dataset.with_choices(values) for dataset in datasets]
     first, *others = datasets
-    if not others:
-        return first
     for other in others:
         require_match(first.spaces, other.spaces, first.name, other.name)
+        _require_same_meaning(first, other)
     named = [dataset for dataset in datasets if dataset.task]
     for other in named[1:]:
         if other.task != named[0].task:
@@ -197,6 +260,9 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
     if first.spaces.pixels:
         frames = torch.cat([dataset.obs.frames for dataset in datasets])  # type: ignore[attr-defined]
         fields["obs"], fields["next_obs"] = FrameStacks.pair(frames, fields["episode_lengths"])
+    formulas = {dataset.objectives.reward for dataset in datasets}
+    unused = dict.fromkeys(name for dataset in datasets for name in dataset.columns.get("unused", []))
+    shared = [note for note in first.notes if all(note in dataset.notes for dataset in others)]
     return replace(
         first,
         **fields,
@@ -204,9 +270,39 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
             first.spaces,
             action_low=np.min([dataset.spaces.action_low for dataset in datasets], 0).tolist(),
             action_high=np.max([dataset.spaces.action_high for dataset in datasets], 0).tolist(),
+            time_of_day=all(dataset.spaces.time_of_day for dataset in datasets) and not named,
         ),
+        objectives=replace(first.objectives, reward=None) if len(formulas) > 1 else first.objectives,
+        columns=first.columns | ({"unused": list(unused)} if unused else {}),
         task=named[0].task if named else None,
         references=references.pop() if len(references) == 1 else None,
         sources=[source for dataset in datasets for source in dataset.sources],
-        notes=[f"{dataset.name}: {note}" for dataset in datasets for note in dataset.notes],
+        notes=shared + [f"{each.name}: {note}" for each in datasets for note in each.notes if note not in shared],
     )
+
+
+def _require_same_meaning(first: Dataset, other: Dataset) -> None:
+    def meaning(dataset: Dataset) -> dict[str, Any]:
+        spaces, objectives = dataset.spaces, dataset.objectives
+        return {
+            "having rewards": objectives.rewarded,
+            "limits": objectives.limits,
+            "measures": objectives.measures,
+            "history": dataset.history,
+            "exogenous": spaces.exogenous,
+            "action_mask": spaces.masked,
+            "action_rate": spaces.action_rate,
+        }
+
+    for (what, ours), theirs in zip(meaning(first).items(), meaning(other).values()):
+        if ours != theirs:
+            raise InputError(
+                f"{first.name} and {other.name} differ in {what} ({ours} and {theirs}). Give both the same in columns; "
+                "for rewards, set a formula or {reward: null} there."
+            )
+    steps = first.spaces.step_seconds, other.spaces.step_seconds
+    if steps[0] and steps[1] and not 2 / 3 < steps[0] / steps[1] < 3 / 2:
+        raise InputError(
+            f"A step takes {steps[0]:g} s in {first.name}, but {steps[1]:g} s in {other.name}. Export both at one "
+            "interval, or if that does not matter set {time: null} in columns."
+        )

@@ -1,38 +1,103 @@
 """Finding where a log's episodes end, and how."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lit_qd.datasets.log import Log
+from lit_qd.datasets.readers.columns import Columns, plain
+from lit_qd.datasets.readers.names import USUAL, quoted
 from lit_qd.errors import InputError
 
 
-def episode_ends(log: Log, time_limit: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Flags [T] for each episode's last row, and for true terminations. What is inferred goes into `log.notes`."""
-    terminated = log.terminated.copy()
-    ended = (terminated | _real_truncations(log)) if log.ended is None else log.ended.copy()
-    ended[-1] = True
+def settle_ends(logs: Sequence[Log], env_limits: Sequence[int | None], columns: Columns) -> None:
+    """Set each log's `ended`, and leave only true endings in `terminated`. Doubts are judged over all together."""
+    doubtful = []
+    for log, env_limit in zip(logs, env_limits):
+        if log.unmarked:
+            _require_several(log, len(logs))
+        log.ended = (log.terminated | _real_truncations(log)) if log.ended is None else log.ended.copy()
+        log.ended[-1] = True
+        last = np.flatnonzero(log.ended)
+        lengths, only_terminated = np.diff(last, prepend=-1), log.terminated[last] & ~log.truncated[last]
+        if (limit := columns.time_limit) and lengths.max() > limit:
+            raise InputError(
+                f"{log.name} has an episode of {lengths.max():,} steps, more than time_limit={limit}. Raise that, or "
+                "to cut long episodes set episode_steps in columns."
+            )
+        if limit or (env_limit and not log.truncated.any()):
+            _read_as_truncated(log, last[only_terminated & (lengths == (limit or env_limit))], limit or env_limit)
+        elif env_limit is None and "time_limit" not in columns.setting and log.ordered:
+            doubtful.append((log, lengths, only_terminated))
+    if doubtful:
+        _ask_about_limit(*zip(*doubtful))
 
-    last = np.flatnonzero(ended)
-    lengths = np.diff(last, prepend=-1)
-    only_terminated = terminated[last] & ~log.truncated[last]
-    if (at_limit := last[only_terminated & (lengths == time_limit)]).size and not log.truncated.any():
-        terminated[at_limit] = False
+
+def _require_several(log: Log, count: int) -> None:
+    if count == 1:
+        names = [name for names in log.columns.values() for name in names]
+        raise InputError(
+            f"{log.name} has no 'terminals' or 'timeouts', and no 'episode' or 'time'; it holds {quoted(names)}. Add "
+            "one, or name it in the columns setting. For one unbroken episode, set {episode: null} there."
+        )
+    log.notes.append("Nothing marks episodes, so each source is read as one.")
+
+
+def _read_as_truncated(log: Log, rows: np.ndarray, limit: int | None) -> None:
+    if len(rows):
+        log.terminated = log.terminated.copy()
+        log.terminated[rows] = False
         log.notes.append(
-            f"{len(at_limit):,} episodes are flagged as terminated at exactly the time limit of {time_limit} steps; "
+            f"{len(rows):,} episodes are flagged as terminated at exactly the time limit of {limit} steps; "
             "they are read as truncated."
         )
-    elif time_limit is None and log.done_name and (only_terminated & (lengths == lengths.max())).sum() > 1:
+
+
+def _ask_about_limit(logs: Sequence[Log], lengths: Sequence[np.ndarray], terminated: Sequence[np.ndarray]) -> None:
+    """With no known time limit, several "true" endings at the greatest length suggest one."""
+    longest = max(each.max() for each in lengths)
+    counts = [np.count_nonzero(flags & (each == longest)) for each, flags in zip(lengths, terminated)]
+    unclear = [(log, count) for log, count in zip(logs, counts) if log.done_name and count]
+    if sum(count for _, count in unclear) > 1 and longest > 1:
+        log, name = unclear[0][0], unclear[0][0].done_name
+        remedy = f"{{terminated: {name}}} for true endings, {{truncated: {name}}} for time limits"
+        if log.columns.get("first") == [name] and plain(name) not in USUAL["done"]:
+            remedy = "{time_limit: null} for true endings, {terminated: null} for time limits"
         raise InputError(
-            f"{log.name} ends episodes with {log.done_name!r}, and several after exactly {lengths.max()} steps, which "
-            f"may be a time limit. Name the environment, or say what it means in the columns setting: "
-            f"{{terminated: {log.done_name}}} for true endings, {{truncated: {log.done_name}}} for time limits."
+            f"{log.name} ends episodes with {name!r}, and several after exactly {longest} steps, which may be a time "
+            f"limit. Name the environment, or say what it means in the columns setting: {remedy}, or "
+            f"{{time_limit: {longest}}} if only those of that length were cut off."
         )
-    elif time_limit is None and len(last) > 1 and only_terminated.all() and lengths.min() == lengths.max() > 1:
+    if longest > 1 and sum(counts) == sum(map(len, lengths)) > 1:
+        for log in logs:
+            log.notes.append(
+                f"Every episode is flagged as terminated after exactly {longest} steps. If that is a time limit, "
+                "name the environment, or set time_limit in columns."
+            )
+
+
+def keep_final_rewards(log: Log) -> None:
+    """An episode that closes with a payout, such as a batch's yield, has truly ended, so its last row is a step.
+
+    A last row whose outcome is unknown is otherwise dropped, which loses no more than one sample of an ordinary reward.
+    """
+    assert log.ended is not None and log.reward is not None
+    cut = log.ended & ~log.terminated & ~np.roll(log.ended, 1)
+    last = np.flatnonzero(cut if log.broken is None else cut & ~log.broken)
+    if log.next_obs is not None or not len(last):
+        return
+    ordinary = abs(np.diff(log.reward))[~(log.ended[1:] | log.ended[:-1])]
+    if len(ordinary) < 2 * len(last):
+        return
+    leaps = abs(log.reward[last] - log.reward[last - 1])
+    rare = np.count_nonzero(leaps > 1.01 * np.quantile(ordinary[:: len(ordinary) // 100_000 + 1], 0.99))
+    if rare >= max(3, len(last) / 10) or (len(ordinary) >= 20 and leaps.max() > 2 * ordinary.max()):
+        log.terminated = log.terminated.copy()
+        log.terminated[last] = True
         log.notes.append(
-            f"Every episode is flagged as terminated after exactly {lengths[0]} steps. If that is a time limit, "
-            "name the environment, or flag those rows as timeouts."
+            f"The last rewards of episodes are unlike the others, so {len(last):,} episodes are read as truly ending "
+            "there, and those rewards are kept."
         )
-    return ended, terminated
 
 
 def _real_truncations(log: Log) -> np.ndarray:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from lit_qd.networks.choices import Choices
+
 if TYPE_CHECKING:
     from lit_qd.datasets.dataset import Dataset
 
@@ -20,7 +22,9 @@ def warnings(dataset: "Dataset") -> list[str]:
         found.append(f"Too little data: with {steps:,} steps, under {FEW_STEPS:,}, policies will fit its noise.")
     if episodes < FEW_EPISODES:
         found.append(f"With under {FEW_EPISODES} episodes, little is known about how episodes start.")
-    if dataset.reward.min() == dataset.reward.max() and not dataset.terminated.any():
+    if not dataset.objectives.rewarded:
+        found.append("With no rewards, agents can only imitate the logs. To give one, set reward in columns.")
+    elif dataset.reward.min() == dataset.reward.max() and not dataset.terminated.any():
         found.append("The reward is constant and nothing terminates, so no policy is better than another.")
     return found + _actions(dataset) + ([] if dataset.spaces.pixels else _observations(dataset))
 
@@ -29,7 +33,8 @@ def _actions(dataset: "Dataset") -> list[str]:
     spaces, action = dataset.spaces, dataset.action
     if spaces.action_choices:
         unseen = (torch.bincount(action, minlength=spaces.action_choices) == 0).nonzero()[:, 0].tolist()
-        return _warning("Actions never taken, whose effect is unknown", list(map(str, unseen)))
+        values = Choices(spaces).values
+        return _warning("Actions never taken, whose effect is unknown", ["/".join(map(str, values[i])) for i in unseen])
     names = spaces.action_names or [f"action {index}" for index in range(spaces.action_size)]
     low, high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
     margin, constant = 1e-4 * (high - low), _constant(action)
@@ -40,15 +45,29 @@ def _actions(dataset: "Dataset") -> list[str]:
     return [
         *_warning("Actions stuck at their bounds, where agents have little room to differ", stuck),
         *_warning("Constant actions, whose effect is unknown", [names[i] for i in constant]),
+        *_warning("Logged moves beyond action_rate, which no agent can copy", _too_fast(dataset, names)),
     ]
+
+
+def _too_fast(dataset: "Dataset", names: list[str]) -> list[str]:
+    if not dataset.spaces.action_rate:
+        return []
+    fast = dataset.action.diff(dim=0).abs() > 1.01 * torch.tensor(dataset.spaces.action_rate)
+    starts = dataset.episode_starts
+    fast[starts[(starts > 0) & (starts < len(dataset))] - 1] = False
+    shares = (fast.sum(0) / len(dataset)).tolist()
+    return [f"{name} ({share:.0%})" for name, share in zip(names, shares) if share > 0.01]
 
 
 def _observations(dataset: "Dataset") -> list[str]:
     names = dataset.spaces.obs_names or [f"observation {index}" for index in range(dataset.spaces.obs_size)]
-    constant = [names[index] for index in _constant(dataset.obs)]
+    constant = [
+        names[index] for index in _constant(dataset.obs[:, : dataset.spaces.affected + dataset.spaces.exogenous])
+    ]
     found = _warning("Constant columns, whose changes no policy has learned to handle", constant)
-    scale = dataset.obs.std(0, correction=0).clamp_min(1e-30)
-    parts = zip(dataset.obs.split(1 << 16), dataset.next_obs.split(1 << 16))
+    obs, next_obs = (each[:, : dataset.spaces.affected] for each in (dataset.obs, dataset.next_obs))
+    scale = obs.std(0, correction=0).clamp_min(1e-30)  # Set-points and masks jump by nature, so they are left out.
+    parts = zip(obs.split(1 << 16), next_obs.split(1 << 16))
     changes = torch.cat([((after - before) / scale).norm(dim=1) for before, after in parts]) * ~dataset.terminated
     usual = changes.kthvalue(max(1, int(0.99 * len(changes)))).values
     jumps = (changes > (JUMP * usual).clamp_min(1)).nonzero()[:, 0]

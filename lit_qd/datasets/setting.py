@@ -3,8 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
+from lit_qd.datasets.choices import count_choices
 from lit_qd.datasets.log import Log
+from lit_qd.datasets.readers.columns import Columns, plain
 from lit_qd.envs import domains
 from lit_qd.envs.catalog import GIVEN
 from lit_qd.envs.references import D4RL_REFERENCES
@@ -13,11 +16,11 @@ from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
 from lit_qd.types import Spaces
 
-MOST_CHOICES = 32  # A lone column of whole numbers with more levels than this is taken for a continuous action.
+_PER_ACTION = ("action_low", "action_high", "action_rate")
 
 
-def settle_environment(log: Log, env: str | None) -> tuple[Spaces, int | None]:
-    """Decide the log's task, and return the spaces to train in with the environment's time limit."""
+def settle_environment(log: Log, env: str | None) -> tuple[Spaces | None, int | None]:
+    """Decide the log's task, and return the environment's spaces and time limit."""
     stored = log.task
     if env:
         log.task = Task.chosen(stored, env)
@@ -41,46 +44,61 @@ def settle_environment(log: Log, env: str | None) -> tuple[Spaces, int | None]:
                 raise
             log.notes.append(f"No episodes can be played. {error}")
             log.task = None
-    spaces = _logged_spaces(log, of_env)
-    if log.task and of_env:
-        require_match(spaces, of_env, log.name, log.task.id)
-    for declared in (of_env, log.spaces):
-        if declared and (declared.action_choices or (declared.action_low and _bounded(declared))):
-            return replace(declared, obs_names=spaces.obs_names, action_names=spaces.action_names), time_limit
-    if spaces.action_choices:
-        log.notes.append(
-            f"Actions are read as {spaces.action_choices} choices; if not, set discrete: false in columns."
-        )
-    else:
-        log.notes.append("No action bounds are declared, so policies keep within the range of the logged actions.")
-    return spaces, time_limit
+    return of_env, time_limit
 
 
-def _bounded(spaces: Spaces) -> bool:
-    return bool(np.isfinite([spaces.action_low, spaces.action_high]).all())
-
-
-def _logged_spaces(log: Log, of_env: Spaces | None) -> Spaces:
-    """The spaces that the rows themselves show. A lone column of whole numbers may become discrete actions."""
+def settle_spaces(log: Log, of_env: Spaces | None, discrete: bool, columns: Columns) -> Spaces:
+    """The spaces to train in. The log's actions are brought into them: clipped, or counted from 0."""
     declared = log.spaces or Spaces(log.obs.shape[1], [], [])
-    if log.action.ndim == 2 and log.action.shape[1] == 1 and not (declared.action_low or (log.action % 1).any()):
-        levels = np.unique(log.action)
-        counted = levels[0] == 0 < levels[-1] < MOST_CHOICES and len(levels) == levels[-1] + 1
-        if of_env.action_choices if of_env else counted if log.discrete is None else log.discrete:
-            log.action = log.action[:, 0].astype(np.int64)
-    size = declared.obs_size if declared.pixels else log.obs.shape[1]
-    if log.action.ndim == 1:
-        choices = declared.action_choices or (of_env and of_env.action_choices) or int(log.action.max()) + 1
-        spaces = replace(declared, obs_size=size, action_choices=choices)
-    elif log.discrete:
-        raise InputError(f"{log.name} needs one column of whole numbers for discrete actions; or set discrete: false.")
+    spaces = replace(declared, obs_size=declared.obs_size if declared.pixels else log.obs.shape[1])
+    if declared.action_choices or (not declared.action_low and (of_env.action_choices if of_env else discrete)):
+        spaces = count_choices(log, spaces, of_env, columns)
+    elif columns.discrete or any(log.words) or spaces.masked:
+        raise InputError(f"The actions of {log.name} cannot be choices, since its environment's are continuous.")
     else:
-        spaces = replace(
-            declared, obs_size=size, action_low=log.action.min(0).tolist(), action_high=log.action.max(0).tolist()
-        )
+        low, high = torch.from_numpy(log.action).aminmax(dim=0)
+        spaces = replace(spaces, action_low=low.tolist(), action_high=high.tolist())
     if declared.action_low or declared.action_choices:
         require_match(declared, spaces, f"The description of {log.name}", "its data")
+    if log.task and of_env:
+        require_match(spaces, of_env, log.name, log.task.id)
+        spaces = replace(spaces, obs_parts=of_env.obs_parts, obs_choices=of_env.obs_choices, time_of_day=False)
+    if not spaces.action_choices:
+        return _bounded(log, spaces, [each for each in (of_env, declared) if each and each.action_low], columns)
+    if given := [key for key in _PER_ACTION if getattr(columns, key)]:
+        raise InputError(f"columns sets {given[0]}, but the actions of {log.name} are choices; leave it out.")
     return spaces
+
+
+def _bounded(log: Log, logged: Spaces, declared: list[Spaces], columns: Columns) -> Spaces:
+    """The user's bounds win over the environment's, those over the source's, and those over the logged range."""
+    known = next((each for each in declared if np.isfinite([each.action_low, each.action_high]).all()), None)
+    if not (known or (columns.action_low and columns.action_high)):
+        log.notes.append("No action bounds are declared, so policies keep within the range of the logged actions.")
+    low = _per_action(log, logged, "action_low", columns, (known or logged).action_low)
+    high = _per_action(log, logged, "action_high", columns, (known or logged).action_high)
+    if (np.array(low) > high).any():
+        raise InputError(f"For {log.name}, action_low is {low} and action_high {high}; set the first below the second.")
+    if (np.array(logged.action_low) < low).any() or (np.array(logged.action_high) > high).any():
+        clipped = log.action.clip(*np.array([low, high], np.float32))
+        count, log.action = np.count_nonzero(clipped != log.action), clipped
+        log.notes.append(f"Clipped {count:,} action values ({count / clipped.size:.1%}) to the action space's bounds.")
+    rate = logged.action_rate
+    if columns.action_rate:  # An action with no rate of its own may cross its whole range.
+        rate = _per_action(log, logged, "action_rate", columns, rate or [b - a or 1.0 for a, b in zip(low, high)])
+    return replace(logged, action_low=low, action_high=high, action_rate=rate)
+
+
+def _per_action(log: Log, spaces: Spaces, key: str, columns: Columns, default: list[float]) -> list[float]:
+    given, names = getattr(columns, key), [plain(name) for name in spaces.action_labels]
+    if isinstance(given, dict):
+        given = {plain(name): value for name, value in given.items()}
+        if unknown := given.keys() - names:
+            raise InputError(f"In columns, {key} names {min(unknown)!r}; use {', '.join(spaces.action_labels)}.")
+        return [given.get(name, value) for name, value in zip(names, default)]
+    if len(given) not in (0, 1, len(names)):
+        raise InputError(f"columns has {len(given)} values of {key}, but {log.name} has {len(names)} actions.")
+    return given * (len(names) // len(given)) if given else default
 
 
 def _relabel(log: Log, stored: Task | None, task: Task) -> None:

@@ -18,11 +18,25 @@ def _any_text(_: str) -> bool:
     return True
 
 
+_DICTIONARIES = (
+    "obs",
+    "exogenous",
+    "action",
+    "action_mask",
+    "next_obs",
+    "measures",
+    "where",
+    "action_low",
+    "action_high",
+    "action_rate",
+)
 # Each position is the keys that lead to it, through any lists. `*` is any one key.
 _TEXT: dict[tuple[str, ...], Callable[[str], bool]] = {
     ("model", "descriptors", "feature"): _any_text,
     ("data", "sources"): _any_text,
+    # Names of columns, and formulas. A reward function is stored by its name, which is only ever read as one of these.
     ("data", "columns", "*"): _any_text,
+    **{("data", "columns", key, "*"): _any_text for key in _DICTIONARIES},
     ("data", "env"): lambda name: name.rpartition(":")[0] in TRUSTED_PACKAGES,
     ("trainer", "precision"): _any_text,
     ("trainer", "accelerator"): _any_text,

@@ -160,7 +160,7 @@ def test_only_d4rls_own_files_get_its_physics_and_scores():
         ({"actions": np.zeros((3, 2))}, "4 rewards but 3 actions"),
         ({"rewards": np.zeros((4, 2))}, "each step needs one number"),
         ({"rewards": 1.0}, "not an array"),
-        ({"rewards": None}, "has no 'rewards'; it holds 'actions', "),
+        ({"actions": None}, "has no 'actions'.*; it holds 'next_observations', "),
         ({"terminals": None, "timeouts": None}, "has no 'terminals' or 'timeouts'"),
         ({"observations": np.zeros((4, 8, 8, 3))}, "a vector of numbers"),
         ({"next_observations": np.zeros((4, 3))}, "must be alike"),

@@ -65,6 +65,7 @@ VARIANTS = {
     "other columns": text(["", *HEADER, "note", "note"], [[i, *row, 'a "b",\nc', ""] for i, row in enumerate(ROWS)]),
     "named episodes": text(rows=[[f"batch {row[0]}", *row[1:]] for row in ROWS]),
     "interleaved episodes": text(rows=[ROWS[i] for i in (0, 3, 1, 4, 2)]),
+    "UTF-16": text().encode("utf-16"),
     "no step column": text(*without("step")),
 }
 
@@ -137,7 +138,7 @@ def test_why_episodes_end_is_never_guessed():
         load(done)
     assert load(done, terminated="done").terminated.sum() == 3 and len(load(done, truncated="done")) == 6
     with pytest.raises(InputError, match="episode: null"):
-        load(text(*without("episode", "terminated")))
+        load(text(*without("episode", "step", "terminated")))
     assert load(text(*without("episode", "step", "terminated")), episode=None).episode_lengths.tolist() == [4]
 
 
@@ -156,7 +157,7 @@ def test_a_lone_column_of_small_whole_numbers_is_discrete_unless_the_user_says_n
         (text(separator=";").replace(".", ",").replace("1300,0", "1.300"), "one decimal mark"),
         (text().replace(".", ","), "Decimal commas need semicolons"),
         (text() + "1,2,6.5", "has 3 cells"),
-        (text().encode("utf-16"), "CSV UTF-8"),
+        (text().encode() + b"\x81\x8d\x90", "CSV UTF-8"),
         (text(rows=[]), "no steps"),
         ("", "no header"),
         (text(rows=[*ROWS, ROWS[1]]), "rows 1 and 5.*same episode and step"),

@@ -1,89 +1,152 @@
 """A table's cells as numbers, however a spreadsheet spelled them."""
 
+import re
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lit_qd.errors import InputError
 
-_WORDS = {
-    "true": "1",
-    "false": "0",
-    "yes": "1",
-    "no": "0",
-    "": None,
-    "na": None,
-    "n/a": None,
-    "#n/a": None,
-    "null": None,
-}
+Column = np.ndarray | pa.Array
+
+BLANKS = ("", "na", "n/a", "#n/a", "null", "nan")
+TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _NUMBER = r"(?i)^([+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity))$"
-_GROUPED = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # Could be thousands as well as thousandths.
+_VECTOR = re.compile(r"\s*(\w*\(?\[|\(.*,\s)")  # As Python, NumPy and torch print them.
+_OTHER_MARK = {".": ",", ",": "."}
+_SPACES = " '\u00a0\u202f"  # These also separate thousands.
+
+
+def is_text(column: Column) -> bool:
+    return isinstance(column, pa.Array) and column.type in (pa.string(), pa.large_string())
+
+
+def decimal_mark(name: str, columns: Iterable[tuple[str, pa.Array]], usual: str | None) -> str:
+    """The mark that the first telling cell has. In 1.234 it may separate thousands, but in 0.5 or 1.25 it cannot.
+
+    `usual` is a mark that needs no such cell.
+    """
+    doubt = None
+    for label, column in columns:
+        column = pc.utf8_trim_whitespace(column)
+        for mark, other in _OTHER_MARK.items():
+            marked = column.filter(pc.match_substring_regex(column, rf"^[+−-]?[\d{other}{_SPACES}]*[{mark}]\d"))
+            marked = marked.filter(pc.match_substring_regex(marked, r"^[^\[(a-df-zA-DF-Z]*\d$"))
+            grouped = pc.match_substring_regex(marked, rf"^[+−-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+$")
+            decimal = pc.match_substring_regex(marked, rf"[{mark}]\d+([eE][+-]?\d+)?$")
+            if pc.any(pc.and_not(decimal, grouped)).as_py():
+                return mark
+            if pc.any(pc.and_(grouped, pc.greater(pc.count_substring(marked, mark), 1))).as_py():
+                return other
+            if mark != usual and pc.any(grouped).as_py():
+                doubt = doubt or (marked.filter(grouped)[0].as_py(), label)
+    if doubt:
+        raise InputError(
+            f"In {name}, {doubt[0]!r} (column {doubt[1]!r}) has a mark that may separate decimals or thousands. "
+            """Say which mark is the decimal one in the columns setting: {decimal: "."} or {decimal: ","}."""
+        )
+    return "."
 
 
 class Cells:
-    """Converts one table's columns, block by block. Blank cells become NaN. `rows` counts those already read."""
+    """Converts one table's columns, block by block. Blank cells, and those that hold a `missing` word, become NaN.
 
-    def __init__(self, name: str, rows: int, separator: str) -> None:
-        self.name, self.rows, self.separator = name, rows, separator
-        self._codes: dict[object, int] = {}
-        self._comma: str | None = None  # Where the first number with a comma is.
-        self._has_point = self._comma_is_decimal = False
+    Attributes:
+        first_row: The number that the table gives to the first row of the present block.
+    """
 
-    def labels(self, column: pa.Array) -> np.ndarray:
-        """[B]: a number for each distinct label."""
-        encoded = (pc.utf8_trim_whitespace(column) if _is_text(column) else column).dictionary_encode()
-        labels = encoded.dictionary.to_pylist()
-        codes = [np.nan if label == "" else self._codes.setdefault(label, len(self._codes)) for label in labels]
-        return np.array([*codes, np.nan])[encoded.indices.cast(pa.int64()).fill_null(len(codes)).to_numpy()]
+    def __init__(self, name: str, missing: list[str], decimal: str = ".") -> None:
+        self.name, self.decimal, self.first_row = name, decimal, 1
+        self._words = TRUTHS | dict.fromkeys([*BLANKS, *(word.lower() for word in missing)])
 
-    def numbers(self, column: pa.Array, label: str, precise: bool = False) -> np.ndarray:
-        """[K, B], where K is 1 unless each cell holds a list."""
+    def holds_words(self, sample: Column) -> bool:
+        """Whether the cells that are not blank are all text that is no number."""
+        cells = self._filled(sample)
+        return bool(cells) and not any(
+            cell.lower() in TRUTHS or _VECTOR.match(cell) or not re.search(r"[^\W\deE_]|^[eE]+$", cell)
+            for cell in cells
+        )
+
+    def labels(self, column: Column, codes: dict[object, int], blanks: bool = False) -> np.ndarray:
+        """[B]: the code of each label, to which `codes` adds the new ones. With `blanks`, NA and the like are NaN."""
+        if isinstance(column, np.ndarray):
+            return self.labels(pa.array(column.ravel(), from_pandas=True), codes).reshape(column.shape)
+        encoded = column.dictionary_encode()
+        known = []
+        for label in encoded.dictionary.to_pylist():
+            label = label.strip() if isinstance(label, str) else label
+            blank = label == "" or (blanks and self._words.get(str(label).lower(), "") is None)
+            known.append(np.nan if blank else codes.setdefault(label, len(codes)))
+        return np.array([*known, np.nan], np.float32 if len(codes) < 1 << 24 else float)[
+            encoded.indices.fill_null(len(known)).to_numpy()
+        ]
+
+    def numbers(self, column: Column, label: str, precise: bool = False) -> np.ndarray:
+        """[B], or [B, K] if each cell holds a vector. Whole numbers that were stored as such stay so."""
+        if isinstance(column, np.ndarray):
+            with np.errstate(over="ignore"):  # Narrowed at once, so that float64 does not double the memory needed.
+                return column.astype(np.float32, copy=False) if column.dtype.kind == "f" and not precise else column
         kind = pa.float64() if precise else pa.float32()
+        if is_text(column) and any(map(_VECTOR.match, self._filled(column[:100])[:1])):
+            return self._vectors(self._split(column), label, Cells(self.name, []))
         if hasattr(column, "flatten") and not pa.types.is_struct(column.type):
-            if column.null_count or len(pc.unique(pc.list_value_length(column))) > 1:
-                raise InputError(f"In {self.name}, the lists in {label!r} differ in length; give each row the same.")
-            return self.numbers(column.flatten(), label, precise).reshape(len(column), -1).T
+            return self._vectors(column, label, self)
         try:
-            numbers = self._parse(column, label, kind) if _is_text(column) else column.cast(kind, safe=False)
+            numbers = self._parse(column, label, kind) if is_text(column) else column.cast(kind, safe=False)
         except pa.ArrowNotImplementedError:
             raise InputError(f"In {self.name}, {label!r} holds {column.type}; store numbers there.") from None
-        return numbers.to_numpy(zero_copy_only=False)[None]
+        return numbers.to_numpy(zero_copy_only=False)
+
+    def _filled(self, sample: Column) -> list[str]:
+        cells = (cell.strip() for cell in sample.drop_null().to_pylist()) if is_text(sample) else ()  # type: ignore[union-attr]
+        return [cell for cell in cells if self._words.get(cell.lower(), "") is not None]
+
+    def _split(self, column: pa.Array) -> pa.Array:
+        bare = pc.replace_substring_regex(column, r"dtype=[\w.]+|[a-z][\w.]*\(|[\[\](),;]", " ")
+        bare = pc.utf8_trim_whitespace(bare)
+        return pc.utf8_split_whitespace(pc.if_else(pc.equal(bare, ""), None, bare))
+
+    def _vectors(self, column: pa.Array, label: str, cells: "Cells") -> np.ndarray:
+        if len(pc.unique(pc.list_value_length(column).drop_null())) > 1 or column.null_count == len(column):
+            raise InputError(f"In {self.name}, the lists in {label!r} differ in length; give each row the same.")
+        try:
+            values = cells.numbers(column.flatten(), label).reshape(len(column) - column.null_count, -1)
+        except InputError:
+            raise InputError(
+                f"In {self.name}, the lists in {label!r} hold more than numbers; write each out."
+            ) from None
+        if not column.null_count:
+            return values
+        whole = np.full((len(column), values.shape[1]), np.nan, np.float32)
+        whole[column.is_valid().to_numpy(zero_copy_only=False)] = values
+        return whole
 
     def _parse(self, column: pa.Array, label: str, kind: pa.DataType) -> pa.Array:
-        self._has_point = self._has_point or bool(pc.any(pc.match_substring(column, ".")).as_py())
-        try:
-            return column.cast(kind)
-        except pa.ArrowInvalid:
-            text = pc.replace_substring(pc.utf8_trim_whitespace(column), "−", "-")
-        commas = pc.match_substring(text, ",")
-        if pc.any(commas).as_py():
-            self._comma = self._comma or self._place(column, label, pc.index(commas, True).as_py())
-            if not self._comma_is_decimal:
-                self._comma_is_decimal = not pc.all(pc.match_substring_regex(text.filter(commas), _GROUPED)).as_py()
-            text = pc.replace_substring(text, ",", ".")
-        word = pc.index_in(pc.ascii_lower(text), pa.array(list(_WORDS), text.type))
-        text = pc.if_else(word.is_valid(), pa.array(list(_WORDS.values()), text.type).take(word), text)
+        text = pc.replace_substring(pc.utf8_trim_whitespace(column), "−", "-")
+        word = pc.index_in(pc.utf8_lower(text), pa.array(list(self._words), text.type))
+        text = pc.if_else(word.is_valid(), pa.array(list(self._words.values()), text.type).take(word), text)
+        other = _OTHER_MARK[self.decimal]
+        if not pc.any(
+            pc.match_substring_regex(text, r"^[+-]?\d{4}")
+        ).as_py():  # Thousands are separated always or never.
+            groups = rf"^[+-]?[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+([{self.decimal}]\d*)?$"
+            grouped = pc.match_substring_regex(text, groups)
+            text = pc.if_else(grouped, pc.replace_substring_regex(text, f"[{other}{_SPACES}]", ""), text)
+        text = pc.replace_substring(pc.replace_substring(text, other, "?"), self.decimal, ".")
         try:
             return text.cast(kind)
         except pa.ArrowInvalid:
             row = max(0, pc.index(pc.match_substring_regex(text, _NUMBER), False).as_py())
+        cell = column[row].as_py()[:40]
+        place = f"In {self.name}, {cell!r} (column {label!r}, row {self.first_row + row})"
+        if re.fullmatch(r"[\s+−-]*[\d.,]+\s*", cell):
             raise InputError(
-                f"{self._place(column, label, row)} is not a number. Write plain numbers, with no units or thousands "
-                "separators, and flags as 0 and 1 or TRUE and FALSE."
-            ) from None
-
-    def _place(self, column: pa.Array, label: str, row: int) -> str:
-        return f"In {self.name}, {column[row].as_py()[:40]!r} (column {label!r}, row {self.rows + row + 1})"
-
-    def require_unambiguous(self) -> None:
-        """Refuse a table in which a comma could also have separated thousands. Semicolons go with decimal commas."""
-        if self._comma and (self._has_point or not (self._comma_is_decimal or self.separator == ";")):
-            raise InputError(
-                f"{self._comma} has a comma that may mark decimals or thousands. "
-                "Save the table with one decimal mark throughout, and no thousands separators."
+                f"{place} has a mark that may separate decimals or thousands. Save the table with one decimal mark "
+                "throughout, and no thousands separators."
             )
-
-
-def _is_text(column: pa.Array) -> bool:
-    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+        raise InputError(
+            f"{place} is not a number. Write plain numbers with no units, and flags as 0 and 1 or TRUE and FALSE. If "
+            f"it stands for no reading, set {{missing: [{cell.strip()!r}]}} in the columns setting."
+        )

@@ -1,9 +1,10 @@
-"""Which of a source's arrays or columns holds what."""
+"""The `columns` setting: what a user says about a source."""
 
+import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,23 +13,27 @@ import numpy as np
 from lit_qd.errors import InputError, require_choice
 from lit_qd.shipped import read_config
 
-NAMES = {
-    "obs": ("observations", "observation", "obs", "states", "state"),
-    "action": ("actions", "action", "acts", "act"),
-    "reward": ("rewards", "reward", "rews", "rew"),
-    "next_obs": ("next_observations",),  # Found from the observation's own names.
-    "terminated": ("terminals", "terminal", "terminations", "termination", "terminated"),
-    "truncated": ("timeouts", "timeout", "truncations", "truncation", "truncated"),
-    "done": ("dones", "done"),
-    "ended": ("episode_terminals",),
-    "episode": ("episode", "episodes", "episode_id", "episode_ids", "episode_index"),
-    "step": ("step", "steps", "timestep", "step_index"),
-}
-VECTORS = ("obs", "action", "next_obs")  # These may be spread over several columns.
-FLAGS = ("terminated", "truncated", "done", "ended")
-ENDS = {*FLAGS, "episode"}
-_MAPPED = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "episode", "step")
-_OPTIONS = ("action_low", "action_high", "discrete", "reward_row")
+READINGS = ("obs", "exogenous", "action_mask")  # An observation is these, joined in this order.
+FOLLOWING = tuple(f"next_{role}" for role in READINGS)
+VECTORS = (*READINGS, "action", *FOLLOWING)  # These may be spread over several columns.
+_ROLES = (*READINGS, "action", "next_obs", "terminated", "truncated", "done", "episode", "step", "time")
+# These say how named columns or arrays become steps, so they mean nothing for a source that has none.
+TABLE_KEYS = (
+    *_ROLES,
+    "discrete",
+    "reward_row",
+    "where",
+    "missing",
+    "max_dropout",
+    "outliers",
+    "decimal",
+    "time_format",
+)
+_GENERAL_KEYS = ("reward", "limits", "measures", "action_low", "action_high", "action_rate", "history")
+_KEYS = (*TABLE_KEYS, *_GENERAL_KEYS, "episode_steps", "time_limit", "episodes")
+
+RewardFunction = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]  # From obs, action and next_obs to [T].
+PerAction = list[float] | dict[str, float]  # One number for all, one for each, or some by name. Empty if not given.
 
 
 def columns_setting(setting: Mapping[str, Any] | str | Path | None) -> dict[str, Any]:
@@ -47,123 +52,160 @@ def plain(name: object) -> str:
 
 @dataclass(frozen=True)
 class Columns:
-    """What a user says about a source.
+    """The checked setting. docs/data.md gives the meaning of each key.
 
     Attributes:
-        named: For each field, its columns, which may hold `*`. None says that the source has no such field.
-        discrete: Whether a lone column of whole numbers holds discrete actions.
-        reward_row: `next` if each action's reward is logged with the observation that it led to.
+        setting: The mapping as it was given.
+        named: For each role that it names, the columns, which may hold `*`. They are none if it says `null`.
+        short_names: For the roles that it gives as dictionaries, a short name for each of those columns.
+        reward: A column, a formula or a function.
+        history: None stands for `auto`.
     """
 
-    named: dict[str, list[str] | None] = field(default_factory=dict)
-    action_low: list[float] = field(default_factory=list)
-    action_high: list[float] = field(default_factory=list)
+    setting: Mapping[str, Any] = field(default_factory=dict)
+    named: dict[str, list[str]] = field(default_factory=dict)
+    short_names: dict[str, list[str]] = field(default_factory=dict)
+    reward: str | RewardFunction | None = None
+    limits: list[str] = field(default_factory=list)
+    measures: dict[str, str] = field(default_factory=dict)
+    action_low: PerAction = field(default_factory=list)
+    action_high: PerAction = field(default_factory=list)
+    action_rate: PerAction = field(default_factory=list)
+    history: int | None = 0
+    episode_steps: int | None = None
+    time_limit: int | None = None
     discrete: bool | None = None
-    reward_row: str = "same"
+    reward_row: str | None = None
+    where: str | dict[str, list[Any]] | None = None
+    missing: list[Any] = field(default_factory=list)
+    max_dropout: int = 5
+    outliers: str = "ask"
+    decimal: str | None = None
+    time_format: str | None = None
 
     @classmethod
     def parse(cls, setting: Mapping[str, Any]) -> Self:
-        if unknown := setting.keys() - {*_MAPPED, *_OPTIONS}:
-            raise InputError(f"columns has the key {min(unknown, key=str)!r}; use {', '.join(_MAPPED + _OPTIONS)}.")
-        named: dict[str, list[str] | None] = {}
-        for key in setting.keys() & _MAPPED:
-            named[key] = names = None if setting[key] is None else np.ravel(setting[key]).astype(str).tolist()
-            if names is not None and (not names or (len(names) > 1 and key not in VECTORS)):
-                raise InputError(f"columns gives {len(names)} names for {key}; give one.")
-        try:
-            low, high = np.broadcast_arrays(
-                *(np.array(setting.get(key, []), np.float32, ndmin=1) for key in _OPTIONS[:2])
-            )
-            ordered = low.ndim == 1 and (low <= high).all() and np.isfinite([low, high]).all()
-        except (TypeError, ValueError):
-            ordered = False
-        if not ordered or ("action_low" in setting) != ("action_high" in setting):
-            raise InputError("In columns, give action_low and action_high together: each a number, or one per action.")
-        if setting.get("discrete") not in (None, True, False):
-            raise InputError(f"In columns, discrete is {setting['discrete']!r}; set it to true or false.")
-        require_choice(("same", "next"), reward_row=setting.get("reward_row", "same"))
-        return cls(named, low.tolist(), high.tolist(), setting.get("discrete"), setting.get("reward_row", "same"))
+        if unknown := setting.keys() - _KEYS:
+            raise InputError(f"columns has the key {min(unknown, key=str)!r}; use {', '.join(_KEYS)}.")
+        named = {role: _names(role, setting[role]) for role in _ROLES if role in setting}
+        short_names = {role: list(map(str, setting[role])) for role in named if isinstance(setting[role], Mapping)}
+        given = {key: value for key, value in setting.items() if key in _PARSERS and value is not None}
+        options = {key: _PARSERS[key](key, value) for key, value in given.items()}
+        if named.get("time") or named.get("exogenous"):
+            options.setdefault("history", None)
+        return cls(dict(setting), named, short_names, **options)
 
-    def find(self, source: str, available: Iterable[Any]) -> dict[str, list[Any]]:
-        """The names that hold each field that the source has. Missing and ambiguous ones are refused."""
-        names = [name for name in available if str(name).strip()]
-        holds = f"it holds {', '.join(map(repr, names[:60])) or 'nothing'}" + (", …" if len(names) > 60 else "")
-        found: dict[str, list[Any]] = {}
-        for key, patterns in self.named.items():
-            for pattern in patterns or []:
-                if not (matches := _matching(pattern, names)):
-                    raise InputError(f"{source} has no {pattern!r}, which columns names for {key}; {holds}.")
-                found.setdefault(key, []).extend(matches)
-        free = [name for name in names if not any(name in taken for taken in found.values())]
-        settled = {*self.named, "next_obs", *(["done"] if "terminated" in self.named else [])}
-        for key in [key for key in NAMES if key not in settled]:
-            if matches := _usual(source, key, free):
-                found[key] = matches
-        if "obs" in found and "next_obs" not in self.named and (matches := _following(source, found["obs"], free)):
-            found["next_obs"] = matches
-        if "terminated" in found:
-            found.pop("done", None)
+    @property
+    def missing_words(self) -> list[str]:
+        return [value.strip() for value in self.missing if isinstance(value, str)]
 
-        for key in ("obs", "action", "reward"):
-            if key not in found:
-                numbered = f" or {key}_0, {key}_1, …" if key in VECTORS else ""
-                raise InputError(
-                    f"{source} has no {NAMES[key][0]!r}{numbered}; {holds}. "
-                    f"Add it, or name it in the columns setting, as in {{{key}: NAME}}."
-                )
-        if not (found.keys() & ENDS or "episode" in self.named):
-            raise InputError(
-                f"{source} has no 'terminals' or 'timeouts', and no 'episode'; {holds}. Add one, or name it in the "
-                "columns setting. For one unbroken episode, set {episode: null} there."
-            )
-        for key, matches in found.items():
-            labels = [plain(name) for name in matches]
-            if len(set(labels)) < len(labels) or (len(labels) > 1 and key not in VECTORS):
-                raise InputError(f"{source} has several columns for {key}: {', '.join(map(repr, matches))}. Keep one.")
-        return found
+    @property
+    def missing_numbers(self) -> list[float]:
+        return [float(value) for value in self.missing if _is_number(value)]
 
 
-def _matching(pattern: str, names: list[Any]) -> list[Any]:
-    if exact := [name for name in names if plain(name) == plain(pattern)]:
-        return exact
-    wildcard = plain(pattern).replace("[", "[[]")  # Brackets in a name hold its unit.
-    return sorted((name for name in names if fnmatchcase(plain(name), wildcard)), key=_natural)
+def _refusal(key: str, value: Any, remedy: str) -> InputError:
+    return InputError(f"In columns, {key} is {value!r:.200}; {remedy}.")
 
 
-def _usual(source: str, key: str, names: list[Any]) -> list[Any]:
-    """A usual name itself, or for vectors the columns that begin with one: obs_0, obs_speed, obs[1], obs2."""
-    for option in NAMES[key]:
-        if exact := [name for name in names if plain(name) == option]:
-            if key in VECTORS and any(plain(name) == f"{option}_0" for name in names):
-                raise InputError(f"{source} has both {exact[0]!r} and {option}_0; say which is {key} in columns.")
-            return exact
-        parts = [name for name in names if key in VECTORS and re.match(rf"{option}(\d+$|[_./\[])", plain(name))]
-        if len({bool(re.fullmatch(rf"{option}\W?_?\d+]?", plain(name))) for name in parts}) > 1:
-            raise InputError(
-                f"{source} mixes numbered and named columns: {', '.join(map(repr, parts[:60]))}. "
-                f"List those that are {key} in the columns setting."
-            )
-        if parts:
-            return sorted(parts, key=_natural)
-    return []
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]
 
 
-def _following(source: str, obs: list[Any], names: list[Any]) -> list[Any]:
-    """The next observation's names, which must answer to the observation's one by one."""
-
-    def stem(name: object) -> str:
-        return re.sub(r"^(observations?|obs)", "obs", plain(name))
-
-    available = {stem(plain(name).removeprefix("next_")): name for name in names if plain(name).startswith("next_")}
-    matches = [available[stem(name)] for name in obs if stem(name) in available]
-    if 0 < len(matches) < len(obs):
-        missing = next(name for name in obs if stem(name) not in available)
-        raise InputError(
-            f"{source} has {matches[0]!r} but no next value for {missing!r}; add it, or set next_obs: null."
-        )
-    return matches
+def _is_number(value: Any) -> bool:
+    """YAML reads 1e9 as text, so text counts too."""
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", value))
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _natural(name: object) -> list[Any]:
-    """Sorts obs_2 before obs_10, so that the order in the file changes nothing."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", plain(name)))]
+def _names(role: str, value: Any) -> list[str]:
+    if value is None:
+        return []
+    names = list(value.values()) if isinstance(value, Mapping) and role in VECTORS else _listed(value)
+    if not all(isinstance(name, str | int | np.integer) and not isinstance(name, bool) for name in names):
+        raise _refusal(role, value, "give the names of columns, in quotes if they hold brackets or colons")
+    if not names or (len(names) > 1 + (role == "time") and role not in VECTORS):  # A date and a time of day are two.
+        raise InputError(f"columns gives {len(names)} names for {role}; give one.")
+    return list(map(str, names))
+
+
+def _per_action(key: str, value: Any) -> PerAction:
+    numbers = list(value.values()) if isinstance(value, Mapping) else _listed(value)
+    if not (numbers and all(_is_number(x) and abs(float(x)) < 1e38 for x in numbers)):
+        raise _refusal(key, value, "give a number, one for each action, or a dictionary from their names to numbers")
+    numbers = np.array(list(map(float, numbers)), np.float32).tolist()
+    if key == "action_rate" and min(numbers) <= 0:
+        raise _refusal(key, value, "give numbers above 0")
+    return dict(zip(map(str, value), numbers)) if isinstance(value, Mapping) else numbers
+
+
+def _count(key: str, value: Any) -> int | None:
+    if key == "history" and value == "auto":
+        return None
+    least = 0 if key in ("history", "max_dropout") else 1
+    if not (_is_number(value) and float(value).is_integer() and least <= float(value) < 2**31):
+        raise _refusal(key, value, f"give a whole number of steps, at least {least}" + ", or auto" * (key == "history"))
+    return int(float(value))
+
+
+def _one_of(*choices: str) -> Callable[[str, Any], str]:
+    def parse(key: str, value: Any) -> str:
+        require_choice(choices, **{key: value})
+        return value
+
+    return parse
+
+
+def _of_type(kind: Any, remedy: str) -> Callable[[str, Any], Any]:
+    def parse(key: str, value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise _refusal(key, value, remedy)
+        return value
+
+    return parse
+
+
+def _reward(key: str, value: Any) -> str | RewardFunction:
+    if callable(value):
+        return value
+    if isinstance(value, Mapping) or len(names := _names(key, value)) != 1:
+        raise _refusal(key, value, "give a column, a formula, a Python function or null")
+    return names[0]
+
+
+def _limits(key: str, value: Any) -> list[str]:
+    if not all(isinstance(text, str) for text in _listed(value)):
+        raise _refusal(key, value, "list inequalities, as in [temp <= 22.5], in quotes if they hold commas")
+    return _listed(value)
+
+
+def _measures(key: str, value: Any) -> dict[str, str]:
+    pairs = value.items() if isinstance(value, Mapping) else [(text, text) for text in _listed(value)]
+    if not all(isinstance(text, str) for _, text in pairs):
+        raise _refusal(key, value, "give names and formulas, as in {energy: valve}, in quotes if they hold commas")
+    return {str(name): text for name, text in pairs}
+
+
+def _values(key: str, value: Any) -> list[Any]:
+    if not all(isinstance(each, str | Real) for each in _listed(value)):
+        raise _refusal(key, value, "list numbers, and words or dates in quotes")
+    return _listed(value)
+
+
+def _where(key: str, value: Any) -> str | dict[str, list[Any]]:
+    if isinstance(value, Mapping):
+        return {str(name): _values(key, wanted) for name, wanted in value.items()}
+    return _of_type(str, "give a formula such as flow > 0, or a dictionary such as {mode: AUTO}")(key, value)
+
+
+_PARSERS: dict[str, Callable[[str, Any], Any]] = {
+    **{"reward": _reward, "limits": _limits, "measures": _measures, "where": _where, "missing": _values},
+    **dict.fromkeys(("action_low", "action_high", "action_rate"), _per_action),
+    **dict.fromkeys(("history", "episode_steps", "time_limit", "max_dropout"), _count),
+    "discrete": _of_type(bool, "set it to true or false"),
+    "time_format": _of_type(str, 'give a format such as "%d/%m/%Y %H:%M"'),
+    "reward_row": _one_of("same", "next"),
+    "outliers": _one_of("ask", "keep"),
+    "decimal": _one_of(".", ","),
+}

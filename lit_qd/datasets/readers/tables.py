@@ -1,128 +1,135 @@
-"""CSV and Parquet tables, read in blocks with Arrow."""
+"""Table files: CSV and its kin, plain or compressed, spreadsheets, and Parquet."""
 
 import csv
-import itertools
-from collections.abc import Iterable
+import functools
+import io
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, TextIO
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
 from lit_qd.datasets.log import Log, require_memory
-from lit_qd.datasets.readers.cells import Cells
-from lit_qd.datasets.readers.columns import FLAGS, VECTORS, Columns
-from lit_qd.datasets.readers.rows import log_of_rows
+from lit_qd.datasets.readers.cells import Cells, decimal_mark, is_text
+from lit_qd.datasets.readers.columns import Columns
+from lit_qd.datasets.readers.gathering import Table, gather, simplified
+from lit_qd.datasets.readers.steps import log_of_rows
+from lit_qd.datasets.readers.text import SAMPLED_LINES, TextTable
 from lit_qd.errors import InputError
 
-OPENING_LINES = 50  # The header must be among these.
-_SEPARATORS = ",;\t|"
+_TEXT, _SHEETS = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
+TABLE_SUFFIXES = (*_TEXT, *(f".csv{suffix}" for suffix in _COMPRESSED), *_SHEETS, ".parquet")
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # A header is too short a text to tell code pages apart.
 
 
-def read_parquet(path: Path, name: str, columns: Columns) -> Log:
-    with pa.parquet.ParquetFile(path) as file:
-        found = columns.find(name, file.schema_arrow.names)
-        wanted = [*dict.fromkeys(itertools.chain(*found.values()))]
-        groups = (file.metadata.row_group(index) for index in range(file.num_row_groups))
-        chunks = (group.column(index) for group in groups for index in range(group.num_columns))
-        require_memory(name, sum(chunk.num_values for chunk in chunks if _column_of(chunk.path_in_schema, wanted)))
-        return _read_blocks(name, file.iter_batches(1 << 15, columns=wanted), found, columns, Cells(name, 0, ","))
+def is_table(path: Path) -> bool:
+    if path.suffix.lower() in _COMPRESSED:
+        return Path(path.stem).suffix.lower() in _TEXT
+    return path.suffix.lower() in TABLE_SUFFIXES
 
 
-def _column_of(leaf: str, wanted: list[str]) -> bool:
-    return leaf in wanted or leaf.partition(".list.")[0] in wanted
+def read_tables(paths: Sequence[Path], name: str, columns: Columns) -> Log:
+    """One table, or several files of one. Their rows are joined before any doubt is settled."""
+    tables = (table for path in paths for table in _tables(path, str(path) if len(paths) > 1 else name, columns))
+    return log_of_rows(gather(name, tables, columns), columns)
 
 
 def read_csv(path: Path, name: str, columns: Columns) -> Log:
+    return read_tables([path], name, columns)
+
+
+read_parquet = read_csv
+
+
+def _tables(path: Path, name: str, columns: Columns) -> Iterator[Table]:
+    if path.suffix.lower() == ".parquet":
+        with pa.parquet.ParquetFile(path) as file:
+            yield _Parquet(name, file, columns)
+    elif path.suffix.lower() in _SHEETS:
+        yield from _sheets(path, name, columns)
+    else:
+        yield TextTable(name, functools.partial(_text, path, _encoding(path, name)), columns)
+
+
+@contextmanager
+def _bytes(path: Path) -> Iterator[IO[bytes]]:
+    from fsspec.compression import compr
+
+    with path.open("rb") as stored:
+        if (kind := _COMPRESSED.get(path.suffix.lower())) == "zip":
+            members = [name for name in zipfile.ZipFile(stored).namelist() if not name.startswith("__MACOSX")]
+            if len(members) != 1:
+                raise InputError(f"{path} holds {len(members)} files; unpack it, and give their folder.")
+        yield compr[kind](stored, mode="rb")
+
+
+def _encoding(path: Path, name: str) -> str:
+    from charset_normalizer import from_bytes
+
+    with _bytes(path) as file:
+        opening = file.read(1 << 16)
+    while len(opening) > 1 << 15 and max(opening[-4:]) > 127:  # It must not end inside a character.
+        opening = opening[:-4]
+    if (match := from_bytes(opening, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()) is None:
+        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV UTF-8.")
+    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+
+@contextmanager
+def _text(path: Path, encoding: str) -> Iterator[TextIO]:
+    with _bytes(path) as file:
+        yield io.TextIOWrapper(file, encoding, "backslashreplace")  # type: ignore[arg-type]
+
+
+def _sheets(path: Path, name: str, columns: Columns) -> list[TextTable]:
+    """The sheets with the best header. Each is read as the CSV that it would be saved as."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    tables = {}
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            lines = list(itertools.islice(iter(lambda: file.readline(1 << 20), ""), OPENING_LINES))
-    except UnicodeDecodeError:
-        raise InputError(f"{name} is not UTF-8 text; save it as CSV UTF-8.") from None
-    skipped, separator, header = _header(name, lines, columns)
-    found = columns.find(name, header)
-    # Arrow knows columns by position here, since those that are not read may have blank or repeated names.
-    places = {str(header.index(label)): label for label in itertools.chain(*found.values())}
-    require_memory(name, path.stat().st_size * len(places) // max(1, min(max(map(len, lines)), 20 * len(header))))
-    ragged: list[Any] = []
-
-    def misshapen(row: Any) -> str:
-        if not row.text.strip(f' "{_SEPARATORS}'):
-            return "skip"
-        ragged.append(row)
-        return "error"
-
-    try:
-        with pa.csv.open_csv(
-            path,
-            pa.csv.ReadOptions(
-                use_threads=False,
-                skip_rows=skipped + 1,
-                column_names=list(map(str, range(len(header)))),
-                block_size=1 << 20,
-            ),
-            pa.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=misshapen),
-            pa.csv.ConvertOptions(include_columns=list(places), column_types=dict.fromkeys(places, pa.string())),
-        ) as reader:
-            blocks = (block.rename_columns(list(places.values())) for block in reader)
-            return _read_blocks(name, blocks, found, columns, Cells(name, skipped + 1, separator))
-    except pa.ArrowInvalid as error:
-        if "Empty CSV" in str(error):
-            raise InputError(f"{name} has no steps; record some first.") from error
-        if not ragged:
-            raise
-        raise InputError(
-            f"A row of {name} has {ragged[0].actual_columns} cells, but the header has {len(header)}: "
-            f"{ragged[0].text[:80]!r}. Complete or remove it. Decimal commas need semicolons between the cells."
-        ) from error
+        with CalamineWorkbook.from_path(path) as book:
+            for sheet in book.sheet_names:
+                csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
+                    [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
+                    for row in book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+                )
+                if text.getvalue().strip(",\n"):
+                    label = f"{name} (sheet {sheet})" if len(book.sheet_names) > 1 else name
+                    tables[sheet] = TextTable(label, functools.partial(io.StringIO, text.getvalue()), columns)
+    except CalamineError as error:
+        raise ValueError(error) from error
+    if not tables:
+        raise InputError(f"{name} has no header; put the names of its columns in the first row.")
+    most = max(table.recognised for table in tables.values())
+    read = [sheet for sheet, table in tables.items() if table.recognised == most]
+    if len(tables) > 1:
+        tables[read[0]].notes.append(f"Of the sheets {', '.join(tables)}, these are read: {', '.join(read)}.")
+    return [tables[sheet] for sheet in read]
 
 
-def _header(name: str, lines: list[str], columns: Columns) -> tuple[int, str, list[str]]:
-    """The lines before the header, the separator and the header. It is the first line that names all we need."""
-    candidates = [
-        (index, separator, next(csv.reader([line], delimiter=separator), []))
-        for index, line in enumerate(lines)
-        for separator in _SEPARATORS
-        if len(line) < csv.field_size_limit()
-    ]
-    for candidate in candidates:
-        try:
-            columns.find(name, candidate[2])
-            return candidate
-        except InputError:
-            continue
-    if not any(line.strip() for line in lines) or not candidates:
-        raise InputError(f"{name} has no header; put the names of its columns in the first line.")
-    # None does, so the error should list the likeliest: the line with the most cells that are words.
-    return max(candidates, key=lambda each: sum(cell.strip()[:1].isalpha() for cell in each[2]))
+class _Parquet:
+    leaves: tuple[str, ...] = ()
 
+    def __init__(self, name: str, file: pa.parquet.ParquetFile, columns: Columns) -> None:
+        self.name, self.names, self._file, self._decimal = name, file.schema_arrow.names, file, columns.decimal
+        self.cells, self.notes = Cells(name, columns.missing_words), list[str]()
 
-def _read_blocks(
-    name: str, blocks: Iterable[pa.RecordBatch], found: dict[str, list[str]], columns: Columns, cells: Cells
-) -> Log:
-    parts: dict[str, list[np.ndarray]] = {field: [] for field in found}
-    for block in blocks:
-        fields = {}
-        for field, labels in found.items():
-            if field == "episode":
-                fields[field] = cells.labels(block[labels[0]])[:, None]
-            else:
-                fields[field] = np.vstack([cells.numbers(block[x], x, precise=field == "step") for x in labels]).T
-        filled = ~np.logical_and.reduce([np.isnan(values).all(1) for values in fields.values()])
-        for field, values in fields.items():
-            parts[field].append(np.ascontiguousarray(values if filled.all() else values[filled]))
-        cells.rows += len(block)
-    cells.require_unambiguous()
-    if not parts["reward"]:
-        raise InputError(f"{name} has no steps; record some first.")
-    fields = {field: np.concatenate(parts.pop(field)) for field in found}
-    for field in found.keys() & FLAGS:
-        fields[field] = flags = np.nan_to_num(fields[field])  # A blank cell is false.
-        if len(odd := np.flatnonzero((flags != 0) & (flags != 1))):
-            raise InputError(
-                f"{name} has {flags.flat[odd[0]]:g} in {found[field][0]!r} at row {odd[0]} (from 0); use 0 or 1."
-            )
-    by_column = all(fields[field].shape[1] == len(found[field]) for field in VECTORS[:2])
-    return log_of_rows(name, fields, found, columns, {}, by_column)
+    def sample(self, label: str) -> pa.Array:
+        first = next(self._file.iter_batches(SAMPLED_LINES, columns=[label]), None)
+        return pa.array([]) if first is None else simplified(first[label])
+
+    def settle_decimal(self, numeric: list[str]) -> None:
+        texts = ((label, sample) for label in numeric if is_text(sample := self.sample(label)))
+        self.cells.decimal = self._decimal or decimal_mark(self.name, texts, ".")
+
+    def blocks(self, kinds: Mapping[str, pa.DataType]) -> Iterator[Mapping[str, pa.Array]]:
+        groups = (self._file.metadata.row_group(index) for index in range(self._file.num_row_groups))
+        chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+        require_memory(self.name, sum(x.num_values for x in chunks if x.path_in_schema.partition(".list.")[0] in kinds))
+        for batch in self._file.iter_batches(1 << 15, columns=list(kinds)):
+            yield {label: simplified(batch[label]) for label in kinds}
+            self.cells.first_row += len(batch)

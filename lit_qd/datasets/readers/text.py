@@ -1,0 +1,235 @@
+"""Tables as text: finding the header, the separator and the decimal mark, and parsing in chunks with Arrow."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, TextIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from lit_qd.datasets.readers.cells import BLANKS, Cells, decimal_mark
+from lit_qd.datasets.readers.columns import Columns
+from lit_qd.datasets.readers.names import recognised
+from lit_qd.errors import InputError
+
+OPENING_LINES = 50  # The header must be among these.
+SAMPLED_LINES = 100
+CHUNK = 1 << 22  # Characters.
+_SEPARATORS = ",;\t| "
+_DATUM = re.compile(r"[^A-DF-SU-Ya-df-z]*\d[^A-DF-SU-Ya-df-z]*")  # A number, a date or a vector, but no unit.
+_SUMMARY = re.compile(r"(grand )?totals?|sum|average|mean|min|max|count")
+
+
+class TextTable:
+    """A CSV file or the like. `opened` gives its text from the start, with line ends as newlines."""
+
+    leaves: tuple[str, ...] = ()
+
+    def __init__(self, name: str, opened: Callable[[], AbstractContextManager[TextIO]], columns: Columns) -> None:
+        self.name, self._opened, self._columns = name, opened, columns
+        self.cells, self.notes = Cells(name, columns.missing_words), list[str]()
+        with opened() as file:
+            lines = list(itertools.islice(iter(lambda: file.readline(1 << 20), ""), OPENING_LINES + SAMPLED_LINES))
+        self.recognised, start, self._separator = self._find_header(lines)
+        self._header_line, self._skipped = lines[start], start + 1
+        self.names = self._cells_of(lines[start].lstrip("# "), self._separator)
+        rows = [self._cells_of(line, self._separator) for line in lines[start + 1 :]]
+        rows = [row for row in self._without_units(rows) if "".join(row).strip()]
+        # Separators may trail the rows and not the header, or the reverse.
+        width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(self.names)
+        if not "".join(cell for row in [*rows, self.names] for cell in row[min(width, len(self.names)) :]).strip():
+            self.names = (self.names + [""] * width)[:width]
+        self._rows = [row for row in rows if len(row) == len(self.names)]
+
+    def sample(self, label: str) -> pa.Array:
+        place = self.names.index(label)
+        return pa.array([row[place] for row in self._rows], pa.string())
+
+    def settle_decimal(self, numeric: list[str]) -> None:
+        def columns() -> Iterator[tuple[str, pa.Array]]:
+            yield from ((label, self.sample(label)) for label in numeric)
+            if self._separator != ",":  # Nothing so far has told, and here the comma is as likely as the point.
+                for block in self._blocks(dict.fromkeys(numeric, pa.string())):
+                    yield from block.items()
+
+        usual = "." if self._separator in ", " else None
+        self.cells.decimal = self._columns.decimal or decimal_mark(self.name, columns(), usual)
+
+    def blocks(self, kinds: Mapping[str, pa.DataType]) -> Iterator[Mapping[str, pa.Array]]:
+        """Arrow parses the columns that begin with plain numbers or flags. The others stay text."""
+        number = re.compile(rf"\s*[+-]?\d*[{self.cells.decimal}]?\d*([eE][+-]?\d+)?\s*|{'|'.join(BLANKS)}", re.I)
+        types = {}
+        for label, kind in kinds.items():
+            cells = {row[self.names.index(label)] for row in self._rows}.difference(self._columns.missing_words)
+            flags = kind != pa.string() and {cell.lower() for cell in cells} <= {"true", "false", ""}
+            types[label] = kind if all(map(number.fullmatch, cells)) else pa.bool_() if flags else pa.string()
+        return self._blocks(types)
+
+    def _blocks(self, types: dict[str, pa.DataType]) -> Iterator[dict[str, pa.Array]]:
+        self.cells.first_row = self._skipped + 1
+        for chunk in self._chunks():
+            try:
+                table = self._parse(chunk, types)
+            except pa.ArrowInvalid:
+                table = None
+            if table is None or all(column.null_count or is_blank(column).true_count for column in table.columns):
+                table = self._parse_as_text(chunk, types)
+            lines = table.num_rows
+            if '"' in chunk and chunk.count("\n") > lines:
+                self._require_closed_quotes(chunk)
+            if lines:
+                yield {label: column.combine_chunks() for label, column in zip(types, table.columns)}
+            self.cells.first_row += lines
+
+    def _chunks(self) -> Iterator[str]:
+        with self._opened() as file:
+            for _ in range(self._skipped):
+                file.readline()
+            chunk = self._chunk(file)
+            while following := self._chunk(file):
+                if len(following) < CHUNK // 64:  # A footer must not be left on its own.
+                    chunk += following
+                else:
+                    yield chunk
+                    chunk = following
+            if (last := self._without_footer(chunk)).strip():
+                yield last
+
+    def _chunk(self, file: TextIO) -> str:
+        """Whole lines, which do not end inside a quoted cell."""
+        parts = [file.read(CHUNK), file.readline()]
+        quotes = sum(part.count('"') for part in parts if '"' in part)
+        while quotes % 2 and parts[-1] and len(parts) < 1000:
+            parts.append(file.readline())
+            quotes += parts[-1].count('"')
+        return "".join(parts)
+
+    def _parse(self, chunk: str, types: dict[str, pa.DataType], misshapen: Callable[[Any], str] | None = None) -> Any:
+        # Arrow knows columns by position, since those that are not read may have blank or repeated names.
+        places = {str(self.names.index(label)): kind for label, kind in types.items()}
+        nulls = [*BLANKS, *(word.upper() for word in BLANKS), "NaN", *self._columns.missing_words]
+        return pa.csv.read_csv(
+            pa.BufferReader(chunk.encode()),
+            pa.csv.ReadOptions(
+                use_threads=misshapen is None, column_names=[*map(str, range(len(self.names)))], block_size=CHUNK // 4
+            ),
+            pa.csv.ParseOptions(
+                delimiter=self._separator, newlines_in_values='"' in chunk, invalid_row_handler=misshapen
+            ),
+            pa.csv.ConvertOptions(
+                include_columns=list(places), column_types=places, null_values=nulls, decimal_point=self.cells.decimal
+            ),
+        )
+
+    def _parse_as_text(self, chunk: str, types: dict[str, pa.DataType]) -> pa.Table:
+        """Without blank rows, comments and repeats of the header."""
+        ragged: list[Any] = []
+
+        def misshapen(row: Any) -> str:
+            if not row.text.strip(f'"{_SEPARATORS}') or row.text.startswith("#"):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        try:
+            chunk = ("\n" + chunk).replace("\n" + self._header_line, "\n")
+            table = self._parse(chunk, dict.fromkeys(types, pa.string()), misshapen)
+        except pa.ArrowInvalid as error:
+            self._require_closed_quotes(chunk[1:])
+            if not ragged:
+                raise
+            raise InputError(
+                f"A row of {self.name} has {ragged[0].actual_columns} cells, but the header has {len(self.names)}: "
+                f"{ragged[0].text[:80]!r}. Complete or remove it. Decimal commas need semicolons between the cells."
+            ) from error
+        blank = is_blank(table.column(0))
+        for column in table.columns[1:]:
+            blank = pc.and_(blank, is_blank(column))
+        return table.filter(pc.invert(blank))
+
+    def _require_closed_quotes(self, chunk: str) -> None:
+        """A quoted cell may span lines, but one that holds a whole row has swallowed it."""
+        reader, line, least = csv.reader(io.StringIO(chunk), delimiter=self._separator), 0, len(self.names) - 1
+        try:
+            for row in reader:
+                spanning = [cell for cell in row if "\n" in cell and not cell.endswith(("]", ")"))]
+                if any(text.count(self._separator) >= least for cell in spanning for text in cell.split("\n")[1:]):
+                    break
+                line = reader.line_num
+            else:
+                return
+        except csv.Error:  # The cell is too long for any but a runaway one.
+            pass
+        raise InputError(
+            f"In {self.name}, a quotation mark in line {self.cells.first_row + line} is not closed, so its cell would "
+            "swallow the rows after it. Remove the mark, or close it."
+        )
+
+    def _find_header(self, lines: list[str]) -> tuple[int, int, str]:
+        """The line and separator that give the most known names, or else the most words; with that first count."""
+        best = None
+        for index, line in enumerate(lines[:OPENING_LINES]):
+            for separator in _SEPARATORS:
+                cells = [cell for cell in self._cells_of(line.lstrip("# "), separator) if not _DATUM.fullmatch(cell)]
+                if separator == " " and any(other in line for other in _SEPARATORS[:-1]):
+                    continue
+                named = cells if not self._columns.named else self._cells_of(line.lstrip("# "), separator)
+                words = sum(cell.strip()[:1].isalpha() for cell in cells) * (separator != " ")
+                known = recognised(named, self._columns)
+                known *= separator != " " or (known > 1 and not any(x in "".join(lines[-3:]) for x in ",;\t|"))
+                score = known, (words if known < 2 else 0), -index
+                if line.strip() and (best is None or score > best[0]):
+                    best = score, index, separator
+        if best is None:
+            raise InputError(f"{self.name} has no header; put the names of its columns in the first line.")
+        return best[0][0], best[1], best[2]
+
+    @staticmethod
+    def _cells_of(line: str, separator: str) -> list[str]:
+        if len(line) > csv.field_size_limit():
+            return line.rstrip("\n").split(separator)
+        return next(csv.reader([line.rstrip("\n").replace("\0", "")], delimiter=separator), [])
+
+    def _without_units(self, rows: list[list[str]]) -> list[list[str]]:
+        """Up to three lines below the header may hold words where the rows hold numbers."""
+        counts = [sum(bool(_DATUM.fullmatch(cell)) for cell in row) for row in rows[:20]]
+        for index, row in enumerate(rows[:3]):
+            blank = {*BLANKS, *(word.lower() for word in self._columns.missing_words)}
+            words = [cell for cell in row if cell.strip().lower() not in blank and not _DATUM.fullmatch(cell)]
+            if not (len(words) > counts[index] and 3 * counts[index] < max(counts)):
+                return rows[index:]
+            self.notes.append(f"Skipped a line of units or labels below the header: {', '.join(words)[:80]}.")
+            self._skipped += 1
+        return rows[3:]
+
+    def _without_footer(self, chunk: str) -> str:
+        """Up to five last lines that each begin with a word of their own, where the rows begin with numbers."""
+        body, *tail = chunk.rstrip(f"\n{_SEPARATORS}").rsplit("\n", 12)
+        first = [next(iter(self._cells_of(line, self._separator)), "").strip().lower() for line in tail]
+        numbered = all(re.match(r"[-+−\[(.]*\d", row[0].strip()) for row in self._rows[: max(1, len(self._rows) - 5)])
+        kept = len(tail)
+        while kept > max(0, len(tail) - 5):
+            word = first[kept - 1]
+            foreign = numbered and re.match(r"[^\W\d]|[#`*]", word) and word not in BLANKS
+            own = first.count(word) == 1 and word not in map(str.lower, self._columns.missing_words)
+            if tail[kept - 1].strip(_SEPARATORS) and not (own and (foreign or _SUMMARY.fullmatch(word))):
+                break
+            kept -= 1
+        if not (footer := [line for line in tail[kept:] if line.strip(_SEPARATORS)]):
+            return chunk
+        if (note := f"Skipped a footer below the rows: {footer[0][:80]!r}.") not in self.notes:
+            self.notes.append(note)
+        return "\n".join([body, *tail[:kept], ""])
+
+
+def is_blank(column: pa.ChunkedArray) -> pa.Array:
+    """Flags the cells that are null, or text with nothing in it."""
+    if column.type != pa.string():
+        return column.is_null().combine_chunks()
+    return pc.equal(pc.utf8_trim_whitespace(column), "").combine_chunks()

@@ -1,0 +1,188 @@
+"""Timestamps as seconds: on the log's own wall clock, and as instants, which never jump."""
+
+import re
+import warnings
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lit_qd.datasets.readers.cells import Cells, is_text
+from lit_qd.datasets.readers.columns import Columns
+from lit_qd.datasets.readers.rows import Rows
+from lit_qd.errors import InputError
+
+DAY = 86_400
+UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "days": DAY}
+_SPREADSHEET_1970 = 25_569  # Spreadsheets count days from the end of 1899.
+_ZONE = r"(?:Z|UTC|GMT|(?<= )[A-Z]{2,3}T|([+-])(\d\d)(?::?(\d\d))?)$"
+_COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
+
+
+def read_times(rows: Rows, stamps: list[pa.Array], columns: Columns) -> None:
+    """Replace the field `time`, which holds places in `stamps`. Blank cells become NaN."""
+    places, label = rows.fields["time"], " ".join(rows.found["time"])
+    if len({each.type for each in stamps}) > 1:
+        stamps = [each.cast(pa.string()) for each in stamps]
+    try:
+        reader = _Reader(rows.name, label, columns)
+        wall, offset = reader.seconds(pa.concat_arrays(stamps))
+    except InputError:
+        if "time" in columns.named or not rows.fields.keys() & {"episode", "terminated", "truncated", "done", "last"}:
+            raise
+        rows.disuse("time")  # Nothing needs it.
+        return
+    stamps.clear()
+    rows.fields["time"], rows.dates = wall[places], reader.dates
+    if offset is not None and np.ptp(offset):
+        rows.fields["instant"] = (wall - offset)[places]
+    rows.notes += reader.notes
+
+
+class _Reader:
+    def __init__(self, name: str, label: str, columns: Columns) -> None:
+        self.name, self.label, self.format, self.stated = name, label, columns.time_format, "time" in columns.named
+        self.missing, self.dates, self.notes = columns.missing_words, True, list[str]()
+
+    def seconds(self, column: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
+        """The wall clock, and how far it is ahead of UTC if the stamps say."""
+        if pa.types.is_timestamp(column.type) and column.type.tz:
+            wall = _seconds(pc.local_timestamp(column))
+            return wall, np.nan_to_num(wall - _seconds(column)).round()
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            return _seconds(column), None
+        if pa.types.is_duration(column.type):
+            self.dates = False
+            return _numbers(column.cast(pa.int64())) * UNITS[column.type.unit], None
+        if not len(filled := column.drop_null()) or pa.types.is_nested(column.type):
+            raise InputError(f"In {self.name}, {self.label!r} holds no times; give one in each row.")
+        first = next((cell for cell in map(str.strip, filled[:100].cast(pa.string()).to_pylist()) if cell), "")
+        numeric = re.fullmatch(r"[+-]?\d*[.,]?\d*([eE][+-]?\d+)?", first) and not re.fullmatch(_COMPACT, first)
+        if self.format in UNITS or (numeric and not self.format):
+            commas = is_text(column) and pc.any(pc.match_substring(column, ",")).as_py()
+            numbers = Cells(self.name, self.missing, "," if commas else ".").numbers(column, self.label, precise=True)
+            return self._of_numbers(numbers), None
+        text, offset = pc.utf8_trim_whitespace(column.cast(pa.string())), None
+        if re.search(rf":\d\d([.,]\d+)? ?([AP]M )?{_ZONE}", first):
+            text, offset = _without_zones(text)
+        return self._of_text(text, first), offset
+
+    def _of_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        """Numbers that give a date from 1980 to 2100 count from 1970. Others count from any start."""
+        known = numbers[np.isfinite(numbers)]
+        middle, stride = (np.median(x[:1000]) if len(x) else 0 for x in (known, abs(np.diff(known[:1000]))))
+        for unit in [self.format] if self.format else ("s", "ms", "us", "ns"):
+            if 3.2e8 < middle * UNITS[unit] < 4.1e9 and unit != "days":
+                return numbers / round(1 / UNITS[unit]) if UNITS[unit] < 1 else numbers * UNITS[unit]
+        minutes = round(stride * 1440)
+        clockwork = 0 < minutes <= 60 and 60 % minutes == 0 and abs(stride * 1440 / minutes - 1) < 0.01
+        if 29_000 < middle < 73_000 and (self.format == "days" or (clockwork and not self.format)):
+            self.notes.append(f"{self.label!r} is read as a spreadsheet's count of days.")
+            return ((numbers - _SPREADSHEET_1970) * DAY).round(1)
+        self.dates = False
+        if self.stated and not self.format:
+            self.notes.append(
+                f"{self.label!r} is read as elapsed seconds; for another unit set time_format, as in min."
+            )
+        return numbers * UNITS[self.format or "s"]
+
+    def _of_text(self, text: pa.Array, first: str) -> np.ndarray:
+        if not self.format and re.match(r"\d{4}-\d\d-\d\d", first):
+            try:  # Arrow reads ISO 8601 many times faster than pandas.
+                return _seconds(text.cast(pa.timestamp("ns")))
+            except pa.ArrowInvalid:
+                pass
+        import pandas as pd
+
+        cells = pd.Series(text.to_numpy(zero_copy_only=False), dtype=object)
+        cells = cells.where(~cells.isin(["", *self.missing]))
+        if not self.format and re.fullmatch(r"\d+:\d\d:\d\d([.,]\d+)?|\d+:\d\d", first):
+            self.dates, padding = False, ":00" * (first.count(":") == 1)
+            spans = pd.to_timedelta(cells.str.replace(",", ".") + padding, errors="coerce")
+            readings = {"": spans.dt.total_seconds().to_numpy()}
+        else:
+            orders = (
+                (False,)
+                if self.format or re.match(r"\d{4}", first) or re.search("[a-z]{3}", first, re.I)
+                else (False, True)
+            )
+            readings = dict(self._of_dates(cells, day_first) for day_first in orders)
+        failures = {layout: np.flatnonzero(np.isnan(x) & cells.notna().to_numpy()) for layout, x in readings.items()}
+        if not (whole := {layout: readings[layout] for layout, failed in failures.items() if not len(failed)}):
+            row = min(failures.values(), key=len)[0]
+            raise InputError(
+                f"In {self.name}, {cells[row][:40]!r} (column {self.label!r}, row {row} from 0) is not a time like the "
+                """others. Mend it, or give the form in the columns setting: {time_format: "%d/%m/%Y %H:%M"}."""
+            )
+        layout = self._likelier(whole, first) if len(whole) > 1 else next(iter(whole))
+        if layout and not self.format and not layout.startswith("%Y"):
+            self.notes.append(f"Dates are read as {layout}.")
+        return whole[layout]
+
+    def _of_dates(self, cells: "object", day_first: bool) -> tuple[str, np.ndarray]:
+        """A few forms may be mixed, since programs leave out a time of 0:00 and a fraction of 0."""
+        import pandas as pd
+
+        left, layouts = pd.Series(cells).dropna(), list[str]()
+        seconds = np.full(len(cells), np.nan)  # type: ignore[arg-type]
+        while len(left) and len(layouts) < 4 and (layout := self.format or _layout(left.iloc[0], day_first)):
+            try:
+                parsed = pd.to_datetime(left, format=layout.removesuffix("%z").strip(), errors="coerce")
+            except (ValueError, re.error) as error:
+                raise InputError(
+                    f"In columns, time_format is {layout!r} ({error}); write it as for strftime."
+                ) from None
+            seconds[left.index] = (parsed - pd.Timestamp(0)).dt.total_seconds()
+            left = left[parsed.isna()]
+            layouts.append(layout)
+        return next(iter(layouts), ""), seconds
+
+    def _likelier(self, readings: dict[str, np.ndarray], first: str) -> str:
+        """Read wrongly, each new day of 01/02/2024, 02/02/2024, … would leap a month. Without such leaps, ask."""
+        (one, a), (other, b) = ((layout, x[np.isfinite(x)]) for layout, x in readings.items())
+        days = [np.diff(np.unique(x // DAY)) for x in (a, b)]
+        adjacent = [np.count_nonzero(each == 1) for each in days]
+        if adjacent[0] != adjacent[1] or not len(days[0]):  # Within one day, both give the same steps.
+            return one if adjacent[0] >= adjacent[1] else other
+        raise InputError(
+            f"In {self.name}, dates such as {first!r} may have the day or the month first. Say which in the columns "
+            f"""setting: {{time_format: "{one}"}} or {{time_format: "{other}"}}."""
+        )
+
+
+def _layout(cell: str, day_first: bool) -> str | None:
+    """pandas finds the form, once the cell has a year of four digits, a point before its fraction, and no AM or PM."""
+    from pandas.tseries.api import guess_datetime_format
+
+    probe, short_year = re.subn(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b(?!:)", r"\g<1>20\2", cell)
+    probe, comma = re.subn(r"(:\d\d),(\d)", r"\1.\2", probe)
+    half_day = re.search(r"( ?)[AP]M$", probe, re.I)
+    with warnings.catch_warnings(action="ignore"):
+        layout = guess_datetime_format(probe[: half_day.start()] if half_day else probe, day_first)
+    if layout is None or ("%d" in layout and "%m" in layout and (layout.index("%d") < layout.index("%m")) != day_first):
+        return None
+    layout = layout.replace("%Y", "%y" if short_year else "%Y").replace(".%f", ",%f" if comma else ".%f")
+    return layout.replace("%H", "%I") + f"{half_day[1]}%p" if half_day else layout
+
+
+def _without_zones(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The stamps without what follows the time of day, and the offset that this gives, in seconds."""
+    endings = pc.utf8_slice_codeunits(text, -7).fill_null("").dictionary_encode()
+    matches = [re.search(f" ?{_ZONE}", ending) for ending in endings.dictionary.to_pylist()]
+    index = endings.indices.to_numpy()
+    lengths = np.array([len(match[0]) if match else 0 for match in matches], np.int8)
+    offsets = [int(f"{x[1]}1") * (3600 * int(x[2]) + 60 * int(x[3] or 0)) if x and x[1] else 0 for x in matches]
+    bare = text
+    for length in set(lengths.tolist()) - {0}:
+        shortened = pc.utf8_slice_codeunits(text, 0, -length)
+        bare = shortened if (lengths == length).all() else pc.if_else(lengths[index] == length, shortened, bare)
+    return bare, np.array(offsets, np.int32)[index]
+
+
+def _numbers(column: pa.Array) -> np.ndarray:
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _seconds(column: pa.Array) -> np.ndarray:
+    kind = pa.timestamp("us", getattr(column.type, "tz", None))
+    return _numbers(column.cast(kind, safe=False).cast(pa.int64())) / 1e6
