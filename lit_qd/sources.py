@@ -1,5 +1,6 @@
 """Finding a dataset by id or path, and reading it."""
 
+import glob
 import os
 import re
 import sys
@@ -15,10 +16,12 @@ from minari.storage.remotes import get_cloud_storage
 
 from lit_qd.datasets.assembly import assemble
 from lit_qd.datasets.dataset import Dataset
-from lit_qd.datasets.formats import read_path
+from lit_qd.datasets.formats import read_files, read_path
+from lit_qd.datasets.listing import is_glob, matches
 from lit_qd.datasets.log import Log
 from lit_qd.datasets.readers.arrays import read_arrays
 from lit_qd.datasets.readers.columns import Columns, columns_setting
+from lit_qd.datasets.readers.selection import Selection
 from lit_qd.datasets.writing import require_new
 from lit_qd.envs.given import Environment, environment_id
 from lit_qd.errors import InputError
@@ -32,6 +35,14 @@ _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 def is_id(source: Source) -> bool:
     """Whether `source` has the form of a Minari id, such as `litqd/hopper/medium-v0`."""
     return isinstance(source, str) and bool(_ID.fullmatch(source))
+
+
+def stored_form(source: str | os.PathLike[str]) -> str:
+    """A path or a glob as it is found from any folder. An id stays as it is."""
+    path = Path(source).expanduser()
+    if is_glob(source):
+        return str(glob.escape(str(Path.cwd())) / path)
+    return str(path.absolute() if path.exists() else source)
 
 
 def destination(output: str | Path) -> tuple[str, Path]:
@@ -56,8 +67,8 @@ def load_dataset(
     """Read one dataset, or several as one.
 
     Args:
-        source: A built-in or Minari id; a Minari, ExORL or online run's folder; an HDF5, NPZ, CSV or Parquet file;
-            a dictionary of arrays or a data frame; or a list of these.
+        source: A built-in or Minari id; a Minari, LeRobot, ExORL or online run's folder; an HDF5 or NPZ file or a
+            table; a folder or a glob of such files; a dictionary of arrays or a data frame; or a list of these.
         env: A Gymnasium id, an environment, or a class or function that makes one, to replace the one that the data
             names. Another task of the same dm_control domain relabels the rewards.
         fetch: Whether to record or download an id that is not on this machine yet.
@@ -68,14 +79,24 @@ def load_dataset(
         raise InputError("No dataset is named. Set --data.sources, for example to [litqd/walker2d/expert-v0].")
     meaning, env = Columns.parse(columns_setting(columns)), environment_id(env)
 
-    def read(each: Any) -> Log:
-        if isinstance(each, str | os.PathLike):
-            return read_path(_locate(each, fetch), str(each), meaning)
-        if not hasattr(each, "keys"):
-            raise InputError(f"A {type(each).__name__} is not a dataset; give a path, an id or a dictionary of arrays.")
-        return read_arrays("arrays", each, meaning)
+    return assemble([log for each in sources for log in _logs(each, meaning, fetch)], env, meaning)
 
-    return assemble([read(each) for each in sources], env, meaning)
+
+def _logs(source: Any, columns: Columns, fetch: bool) -> list[Log]:
+    """One log, or for a glob of folders one for each."""
+    if not isinstance(source, str | os.PathLike):
+        if not hasattr(source, "keys"):
+            raise InputError(
+                f"A {type(source).__name__} is not a dataset; give a path, an id or a dictionary of arrays."
+            )
+        Selection.parse(columns.setting.get("episodes")).require_all("A dictionary of arrays")
+        return [read_arrays("arrays", source, columns)]
+    if not is_glob(source):
+        return [read_path(_locate(source, fetch), str(source), columns)]
+    paths = matches(source)
+    if all(map(Path.is_dir, paths)):
+        return [read_path(path, str(path), columns) for path in paths]
+    return [read_files(paths, str(source), columns)]
 
 
 def _locate(source: str | os.PathLike[str], fetch: bool) -> Path:

@@ -120,8 +120,8 @@ def action_converter(space: Space, owner: str) -> Callable[[np.ndarray], Any]:
 
 def _leaves(space: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key in sorted(space) if isinstance(space, spaces.Dict) else range(len(space)):
-            yield from _leaves(space[key], (*keys, key))
+        for key, inner in sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(inner, (*keys, key))
     else:
         yield keys, space
 

@@ -3,6 +3,8 @@
 import io
 import json
 import re
+import subprocess
+import sys
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -22,7 +24,7 @@ from lit_qd.envs.spaces import to_frame
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
 from lit_qd.rollouts.playing import random_episodes
-from tests.helpers import PIXEL_SWITCH, assert_identical, flat_arrays, slider_episodes, write_hdf5
+from tests.helpers import PIXEL_SWITCH, SLIDER, assert_identical, flat_arrays, slider_episodes, write_hdf5
 
 EPISODES = [episode._replace(terminated=index == 1) for index, episode in enumerate(slider_episodes(3))]
 ARRAYS = flat_arrays(EPISODES)
@@ -104,6 +106,121 @@ def test_convert_splits_an_episode_where_it_breaks():
     converted = lit_qd.load_dataset(lit_qd.convert(broken, "out"))
     assert converted.episode_lengths.tolist() == [7, 13, 20, 20]
     assert_identical(converted.transitions, lit_qd.load_dataset(broken).transitions)
+
+
+def assert_converts_whole(source, **options):
+    dataset = lit_qd.load_dataset(source, **options)
+    converted = lit_qd.load_dataset(lit_qd.convert(dataset, "out"))
+    assert_identical(converted.transitions, dataset.transitions)
+    for key in ("spaces", "objectives", "history", "task"):
+        assert getattr(converted, key) == getattr(dataset, key)
+    for key in ("episode_lengths", "episode_returns", "episode_terminated", "times"):
+        torch.testing.assert_close(getattr(converted, key), getattr(dataset, key), equal_nan=True)
+    return converted
+
+
+def test_convert_keeps_a_plants_names_times_and_objectives():
+    table = {"when": np.datetime64("2026-03-01T00:00") + 5 * np.delete(np.arange(70), range(30, 40))}
+    table |= dict(zip(("TT1", "TT2", "CV1", "CV2"), np.c_[ARRAYS["observations"], ARRAYS["actions"]].T))
+    table["when"] = table["when"].astype("M8[s]")
+    columns = {"time": "when", "obs": {"temp": "TT2"}, "exogenous": {"outside": "TT1"}, "action": {"valve": "CV1"}}
+    columns |= {"action_low": -5, "action_high": 105, "action_rate": 15, "episode_steps": 12}
+    columns |= {"reward": "-next(temp)**2", "limits": ["temp <= 1"], "measures": {"energy": "valve"}}
+    converted = assert_converts_whole(table, columns=columns)
+    assert converted.spaces.exogenous == 1 and converted.objectives.limits and converted.times is not None
+    assert lit_qd.load_dataset("out", columns={"episodes": {"last": 1}}).times.tolist() == converted.times[-5:].tolist()
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_convert_keeps_codes_masks_and_the_lack_of_rewards(masked):
+    words = np.array(["sell", "buy", "hold"])[np.arange(60) % 3]
+    table = {"obs_x": ARRAYS["observations"][:, 0], "timeouts": ARRAYS["timeouts"], "trade": words}
+    table |= {"fan": np.arange(60) // 7 % 2 + 1, **{f"mask_{word}": np.ones(60) for word in words}}
+    columns = {"action": "trade", "action_mask": "mask_*"} if masked else {"action": ["trade", "fan"]}
+    converted = assert_converts_whole(table, columns=columns | {"obs": "obs_x"})
+    assert list(map(sorted, converted.spaces.choice_values)) == [["buy", "hold", "sell"], [1, 2]][: 2 - masked]
+    assert converted.spaces.masked == masked and not converted.objectives.rewarded
+
+
+@pytest.mark.parametrize("payout", [0, 1000])
+def test_convert_keeps_the_reward_of_a_last_row_without_an_outcome(payout):
+    rewards = ARRAYS["rewards"] + payout * (np.arange(60) % 20 == 19)
+    source = {key: ARRAYS[key] for key in ("observations", "actions")} | {"episode": np.arange(60) // 20}
+    converted = assert_converts_whole(source | {"rewards": rewards})
+    assert converted.episode_returns.sum().item() == pytest.approx(rewards.sum())
+
+
+def test_convert_keeps_returns_unknown():
+    order = np.random.default_rng(0).permutation(60)
+    assert assert_converts_whole({key: rows[order] for key, rows in ARRAYS.items()}).mean_return is None
+
+
+def test_convert_says_that_it_cannot_keep_other_bounds_than_the_environments():
+    lit_qd.convert(ARRAYS, "out", SLIDER, {"action_low": 10})
+    assert any("action_low: [10.0, 10.0]" in note for note in lit_qd.load_dataset("out").notes)
+
+
+def test_convert_stores_only_the_readings_of_data_with_history():
+    data = lit_qd.OfflineData(lit_qd.load_dataset(ARRAYS, SLIDER, columns={"history": 2}))
+    data.setup("fit")
+    converted = lit_qd.load_dataset(lit_qd.convert(data.dataset, "out"))
+    assert converted.history == 2 and converted.obs.tolist() == ARRAYS["observations"].tolist()
+
+
+def edit_metadata(folder, drop=(), **changes):
+    path = folder / "data/metadata.json"
+    path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k not in drop} | changes))
+
+
+def test_a_dataset_of_format_1_keeps_its_names_and_a_later_one_is_refused():
+    names = {"obs_names": ["x", "y"], "action_names": ["u", "v"]}
+    edit_metadata(folder := as_minari("hdf5"), lit_qd={"format_version": 1, "task": None, "names": names})
+    assert vars(lit_qd.load_dataset(folder).spaces).items() >= names.items()
+    edit_metadata(folder, lit_qd={"format_version": 3})
+    with pytest.raises(InputError, match="later release"):
+        lit_qd.load_dataset(folder)
+
+
+def test_minari_0_4_keeps_its_metadata_in_the_hdf5_file():
+    metadata = as_minari("hdf5") / "data/metadata.json"
+    with h5py.File("set-v0/data/main_data.hdf5", "a") as file:
+        keys = ("observation_space", "action_space", "total_episodes", "total_steps")
+        file.attrs.update({key: json.loads(metadata.read_text())[key] for key in keys})
+    metadata.unlink()
+    for source in ("set-v0", "set-v0/data/main_data.hdf5"):
+        dataset = lit_qd.load_dataset(source)
+        assert_identical(dataset.transitions, lit_qd.load_dataset(ARRAYS).transitions)
+        assert dataset.spaces.action_high == [100, 100]
+    assert_identical(lit_qd.load_dataset("set-v0", columns={"episodes": {"last": 1}}).obs, dataset.obs[40:])
+
+
+@pytest.mark.parametrize("jpeg", [False, True])
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_minari_0_5_does_not_say_how_it_stores_images(data_format, jpeg):
+    images = np.broadcast_to(np.arange(0, 210, 10, np.uint8)[:, None, None, None], (21, 40, 48, 3))
+    episode = EPISODES[0]._replace(obs=images, action=np.arange(20) % 2)
+    spaces = gym.spaces.Box(0, 255, (40, 48, 3), np.uint8), gym.spaces.Discrete(2)
+    edit_metadata(write_minari([episode], *spaces, data_format=data_format, jpeg_encoding=jpeg), ["jpeg_encoding"])
+    assert lit_qd.load_dataset("set-v0").obs.frames[:, 5, 5].tolist() == pytest.approx(range(0, 210, 10), abs=jpeg)
+
+
+def test_minari_episodes_without_a_final_observation_load_with_a_note():
+    short = [episode._replace(obs=episode.obs[: 20 + (index == 2)]) for index, episode in enumerate(EPISODES)]
+    dataset = lit_qd.load_dataset(write_minari(short, gym.spaces.Box(-9, 9, (2,)), gym.spaces.Box(0, 100, (2,))))
+    assert dataset.episode_lengths.tolist() == [19, 20, 20] and "missing in 2 episodes" in dataset.notes[0]
+    assert dataset.episode_terminated.tolist() == [False, True, False]
+    assert dataset.episode_returns.tolist() == pytest.approx([episode.reward.sum() for episode in EPISODES])
+    assert (dataset.next_obs[:19].numpy() == EPISODES[0].obs[1:20]).all()
+
+
+def test_two_robotics_datasets_join_in_a_process_that_has_not_imported_their_package():
+    with Task("PointMaze_UMaze-v3").make() as env:
+        spec = env.spec.to_json()
+    lit_qd.record("random", "maze", 1, env="PointMaze_UMaze-v3")
+    edit_metadata(Path("maze"), ["lit_qd"], env_spec=spec)
+    script = "import lit_qd; print(lit_qd.load_dataset(['maze', 'maze']).task)"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert printed == "gymnasium_robotics:PointMaze_UMaze-v3\n"
 
 
 def test_nested_arrays_keep_their_layout_whatever_their_order():

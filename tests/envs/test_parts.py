@@ -16,7 +16,7 @@ from lit_qd.envs.spaces import describe
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
 from lit_qd.rollouts.playing import run_episodes
-from tests.helpers import assert_identical
+from tests.helpers import assert_identical, tiny, train
 
 BOX = spaces.Box(-1, 1, (2,))
 DISCRETE = st.one_of(
@@ -49,6 +49,7 @@ def test_observations_come_back_from_their_vectors(space):
     np.testing.assert_equal(parts.from_vectors(vectors), values)
 
 
+@pytest.mark.filterwarnings("ignore:.*Casting input")
 @given(nested(DISCRETE) | nested(BOXES))
 def test_actions_come_back_from_their_flat_form(space):
     values, parts = samples(space), Parts(space, "it")
@@ -110,6 +111,18 @@ def test_a_recording_holds_the_environments_own_values(cli):
     assert (theirs.actions == theirs.observations[1]["pressed"][1:]).all() and theirs.observations[0][0] == 1
     assert ours.action[:6].tolist() == (2 * (theirs.actions[:, 0] + 1) + theirs.actions[:, 1] - 5).tolist()
     assert_identical(lit_qd.load_dataset(lit_qd.convert("mine/lift-v0", "copy")).transitions, ours.transitions)
+
+
+def test_agents_are_trained_played_and_asked_in_the_environments_own_terms(tmp_path):
+    data = lit_qd.OfflineData(lit_qd.record("random", "lift", 120, env=LIFT), eval_episodes=1)
+    run = train(tiny("DiscreteUB"), data, tmp_path, 3)
+    assert 30 <= run.results["mean_return"] <= 36
+    floor, rest = Lift().reset(seed=0)[0]
+    obs = {"0": [floor], "1": {key: part[None] for key, part in rest.items()}}
+    population = lit_qd.load_population(run.run_dir)
+    flat = Parts(Lift.observation_space, "it").vectors((floor, rest), 1)
+    assert population.act(obs).tolist() == population.act(flat).tolist()
+    assert population.act(obs)[0, 0].numpy() in Lift.action_space
 
 
 @pytest.mark.parametrize(

@@ -2,30 +2,37 @@
 
 import math
 import re
-import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from lit_qd.datasets.log import Log, log_of_episodes, require_memory
 from lit_qd.datasets.readers.npz import members
+from lit_qd.datasets.readers.selection import Selection
 from lit_qd.envs.domains import DOMAINS, Domain
 from lit_qd.errors import InputError
 from lit_qd.types import Episode, Spaces
 
-_FILE = re.compile(r"(\d{8}T\d{6})_(\d+)_(\d+)\.npz")  # Time, episode and length.
+_FILE = re.compile(r"(\d{8}T\d{6}|episode)_(\d+)_\d+\.npz")  # URLB begins with the time. Then episode and length.
 _KEYS = ("observation", "action", "reward", "discount")
 
 
-def episode_files(folder: Path) -> list[Path]:
-    """The episodes in an ExORL folder or its `buffer`, in the order they were played."""
-    paths = [*folder.glob("*.npz"), *folder.glob("buffer/*.npz")]
-    found = {(int(match[2]), match[1]): path for path in paths if (match := _FILE.fullmatch(path.name))}
-    return [found[key] for key in sorted(found)]
+def is_exorl(path: Path) -> bool:
+    """Whether an archive has ExORL's arrays, and either its name or its first row without an action."""
+    stored = members(path)
+    if not stored.keys() >= set(_KEYS):
+        return False
+    require_memory(str(path), math.prod(stored["action"].shape))
+    return bool(_FILE.fullmatch(path.name)) or not np.asarray(stored["action"])[:1].any()
 
 
-def read_exorl(files: list[Path], name: str) -> Log:
+def read_exorl(files: Sequence[Path], name: str, selection: Selection) -> Log:
+    notes: list[str] = []
+    played = sorted(files, key=lambda path: int(match[2]) if (match := _FILE.fullmatch(path.name)) else math.inf)
+    files = selection.of(played, notes)
     log = log_of_episodes(name, (_episode(path, len(files)) for path in files))
+    log.notes += notes
     sizes = log.obs.shape[1:], log.action.shape[1:], () if log.physics is None else log.physics.shape[1:]
     for domain in DOMAINS:
         if sizes == ((sum(domain.obs_parts.values()),), (len(domain.action_low),), (domain.physics_size,)):
@@ -35,16 +42,12 @@ def read_exorl(files: list[Path], name: str) -> Log:
 
 def _episode(path: Path, count: int) -> Episode:
     """Row t holds the action that led to it, and what that earned. Row 0 has neither."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            stored = members(archive)
-            if missing := [key for key in _KEYS if key not in stored]:
-                raise InputError(f"{path} has no {missing[0]!r}; it holds {', '.join(map(repr, stored))}. Remove it.")
-            require_memory(str(path.parent), 2 * count * sum(math.prod(member.shape) for member in stored.values()))
-            obs, action, reward, discount = (np.asarray(stored[key]) for key in _KEYS)
-            physics = np.asarray(stored["physics"], np.float64) if "physics" in stored else None
-    except zipfile.BadZipFile as error:
-        raise InputError(f"{path} is cut short or damaged; delete it, or download it again.") from error
+    stored = members(path)
+    if missing := [key for key in _KEYS if key not in stored]:
+        raise InputError(f"{path} has no {missing[0]!r}; it holds {', '.join(map(repr, stored))}. Remove it.")
+    require_memory(str(path.parent), 2 * count * sum(math.prod(member.shape) for member in stored.values()))
+    obs, action, reward, discount = (np.asarray(stored[key]) for key in _KEYS)
+    physics = np.asarray(stored["physics"]).astype(np.float64) if "physics" in stored else None
     if {len(action), reward.size, discount.size, len(obs if physics is None else physics)} != {
         len(obs)
     } or obs.ndim != 2:

@@ -1,7 +1,7 @@
 """Minari datasets. Their metadata can name code to run, so it is read here and never handed to Gymnasium."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,14 +17,15 @@ from minari.serialization import deserialize_space
 from PIL import EpsImagePlugin
 
 from lit_qd.datasets.log import Log, log_of_episodes, require_memory
+from lit_qd.datasets.readers.selection import Selection
 from lit_qd.datasets.writing import FORMAT_VERSION
 from lit_qd.envs import catalog
 from lit_qd.envs.parts import Parts
 from lit_qd.envs.references import References
-from lit_qd.envs.spaces import FRAME_SPACE, describe, is_image, to_frame
+from lit_qd.envs.spaces import FRAME_SPACE, describe, is_image, require_match, to_frame
 from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
-from lit_qd.types import Episode
+from lit_qd.types import Episode, Objectives, Spaces
 
 MAIN_FILE, _METADATA = "main_data.hdf5", "metadata.json"
 _HARMLESS_WRAPPERS = ("RecordEpisodeStatistics", "RecordVideo")
@@ -32,10 +33,12 @@ _HARMLESS_WRAPPERS = ("RecordEpisodeStatistics", "RecordVideo")
 
 def is_minari(folder: Path) -> bool:
     """Whether this is a dataset's `data` folder. Before Minari 0.5, the metadata lay inside the HDF5 file."""
-    return (folder / _METADATA).is_file() or (folder.name == "data" and (folder / MAIN_FILE).is_file())
+    if (folder / _METADATA).is_file():  # Other logs may have a file of that name beside them.
+        return (folder / MAIN_FILE).is_file() or (folder / "0").is_dir() or len(list(folder.iterdir())) == 1
+    return folder.name == "data" and (folder / MAIN_FILE).is_file()
 
 
-def read_minari(folder: Path, name: str) -> Log:
+def read_minari(folder: Path, name: str, selection: Selection) -> Log:
     """Read the `data` folder of a dataset from Minari 0.4 or later."""
     metadata = _metadata(folder)
     own = metadata.get("lit_qd", {})
@@ -44,48 +47,59 @@ def read_minari(folder: Path, name: str) -> Log:
     storage = _storage(folder, metadata)
     spaces = describe(storage.observation_space, storage.action_space, name)
     obs_parts, action_parts = Parts(storage.observation_space, name), Parts(storage.action_space, name)
-    steps, count = int(metadata["total_steps"]), int(metadata["total_episodes"])
+    notes: list[str] = []
+    steps, chosen = int(metadata["total_steps"]), selection.of(range(metadata["total_episodes"]), notes)
+    if len(chosen) < metadata["total_episodes"]:
+        steps = sum(int(each["total_steps"]) for each in storage.get_episode_metadata(chosen))
     # A frame is stored once, in bytes.
     require_memory(name, steps * (spaces.obs_size // 6 if spaces.pixels else 2 * spaces.obs_size + spaces.action_size))
-    frames = np.empty((steps + count, *FRAME_SPACE.shape), np.uint8) if spaces.pixels else None
+    frames = np.empty((steps + len(chosen), *FRAME_SPACE.shape), np.uint8) if spaces.pixels else None
     flags: list[np.ndarray] = []  # [2, T] for each episode.
-    unfinished: list[int] = []
+    returns, times, unfinished = [], [], []
 
     def episodes() -> Iterator[Episode]:
         filled = 0
-        for episode in storage.get_episodes(range(count)):
-            stored, length = episode["observations"], len(episode["rewards"])
+        for episode in storage.get_episodes(chosen):
+            stored, rewards, infos = episode["observations"], episode["rewards"], episode["infos"] or {}
             seen, taken = obs_parts.length(stored), action_parts.length(episode["actions"])
-            if {taken, len(episode["terminations"]), len(episode["truncations"])} != {length} or not (
-                length <= seen <= length + 1
-            ):
+            ends = episode["terminations"], episode["truncations"]
+            if {len(rewards), *map(len, ends)} != {taken} or seen - taken not in (0, 1):
                 raise InputError(
                     f"Episode {episode['id']} of {name} has {seen} observations, {taken} actions "
-                    f"and {length} rewards. Record it again with one of each per step, end flags too, and a final "
-                    "observation."
+                    f"and {len(rewards)} rewards. Record it again with one of each per step, end flags too, and a "
+                    "final observation."
                 )
-            if not length:
+            unfinished.extend([episode["id"]] * (seen == taken))
+            # Without its outcome a last step is of use only if it is a true ending, after which none is needed.
+            if (length := taken if taken and ends[0][-1] else seen - 1) < 1:
                 continue
+            rows = np.arange(length + 1).clip(max=seen - 1)
             obs = np.zeros((seen, 1), np.float32) if spaces.pixels else obs_parts.vectors(stored, seen)
-            if seen == length:
-                unfinished.append(episode["id"])
-                obs = np.concatenate([obs, obs[-1:]])
-            for row in range(len(obs)) if frames is not None else ():
-                frames[filled], filled = to_frame(stored[min(row, seen - 1)]), filled + 1  # type: ignore[index]
-            physics = (episode["infos"] or {}).get("physics")
-            flags.append(np.array([episode["terminations"], episode["truncations"]], bool).reshape(2, length))
-            physics = physics if isinstance(physics, np.ndarray) and physics.shape[:-1] == (len(obs),) else None
-            yield Episode(obs, action_parts.actions(episode["actions"], length), episode["rewards"], False, physics)
+            for row in rows if frames is not None else ():
+                frames[filled], filled = to_frame(stored[row]), filled + 1  # type: ignore[index]
+            flags.append(np.array(ends, bool).reshape(2, taken)[:, :length])
+            returns.append(np.sum(rewards, dtype=np.float64))
+            if own.get("timed"):
+                times.append(infos["time"][:length])
+            physics = infos.get("physics")
+            physics = physics[rows] if isinstance(physics, np.ndarray) and physics.shape[:-1] == (seen,) else None
+            action = action_parts.actions(episode["actions"], taken)
+            yield Episode(obs[rows], action[:length], rewards[:length], False, physics)
 
     with _without_postscript():
         log = log_of_episodes(name, episodes())
     log.terminated, log.truncated = np.concatenate(flags, 1)
+    log.notes += notes
     if unfinished:
+        log.returns = np.array(returns)
         log.notes.append(
-            f"{len(unfinished):,} episodes, such as episode {unfinished[0]}, have no final observation; "
-            "the one before it stands in."
+            f"The final observation is missing in {len(unfinished):,} episodes, first in number {unfinished[0]}. "
+            "The last step is then kept only if it is a true ending."
         )
     log.spaces = replace(spaces, **{key: own["names"][key] for key in ("obs_names", "action_names") if "names" in own})
+    if "spaces" in own:
+        _restore(log, own, chosen)
+    log.times = np.concatenate(times) if times else None
     if frames is not None and log.ended is not None:
         log.frames = frames[: len(log.ended) + log.ended.sum()]
     log.task = Task(**own["task"]) if own.get("task") else _task(metadata, log.notes)
@@ -94,6 +108,20 @@ def read_minari(folder: Path, name: str) -> Log:
         origin = own.get("reference_origin", "the Minari dataset's metadata")
         log.references = References(float(low), float(high), origin)
     return log
+
+
+def _restore(log: Log, own: dict[str, Any], chosen: Sequence[int]) -> None:
+    """Give back what a converted dataset knew beyond Minari's arrays."""
+    assert log.spaces is not None
+    spaces = Spaces(**own["spaces"])
+    require_match(log.spaces, spaces, log.name, "its description")
+    log.spaces, log.objectives, log.history = spaces, Objectives(**own["objectives"]), own["history"]
+    if not log.objectives.rewarded:
+        log.reward = None
+    if own["returns"]:
+        log.returns = np.array(own["returns"], np.float64)[chosen]  # What is unknown is stored as null.
+        log.ordered = not np.isnan(log.returns).all()
+    log.notes += map(str, own["notes"])
 
 
 def _metadata(folder: Path) -> dict[str, Any]:

@@ -38,13 +38,6 @@ def read_tables(paths: Sequence[Path], name: str, columns: Columns) -> Log:
     return log_of_rows(gather(name, tables, columns), columns)
 
 
-def read_csv(path: Path, name: str, columns: Columns) -> Log:
-    return read_tables([path], name, columns)
-
-
-read_parquet = read_csv
-
-
 def _tables(path: Path, name: str, columns: Columns) -> Iterator[Table]:
     if path.suffix.lower() == ".parquet":
         with pa.parquet.ParquetFile(path) as file:

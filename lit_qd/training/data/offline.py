@@ -16,7 +16,7 @@ from lit_qd.datasets.readers.columns import columns_setting
 from lit_qd.envs.given import environment_id
 from lit_qd.errors import InputError
 from lit_qd.networks.history import History
-from lit_qd.sources import load_dataset
+from lit_qd.sources import load_dataset, stored_form
 from lit_qd.training.data.module import DataModule
 from lit_qd.types import Spaces, Transition
 
@@ -53,8 +53,7 @@ class OfflineData(DataModule):
         self._given: Any = [sources] if isinstance(sources, str | os.PathLike) else sources
         # Paths are stored whole, so that the run can be resumed from any folder. Arrays are not stored.
         listed = self._given if isinstance(self._given, list | tuple) else []
-        paths = [(Path(given).expanduser(), given) for given in listed if isinstance(given, str | os.PathLike)]
-        self.sources = [str(path.absolute() if path.exists() else given) for path, given in paths]
+        self.sources = [stored_form(given) for given in listed if isinstance(given, str | os.PathLike)]
         self.env, self.columns = environment_id(env), columns_setting(columns) or None
 
     def setup(self, stage: str) -> None:
