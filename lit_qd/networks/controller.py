@@ -74,6 +74,8 @@ class Controller:
 
     def _named(self, readings: Any) -> tuple[Names, Mapping[str, Any]]:
         spaces, given = self.spaces, dict(readings) if hasattr(readings, "keys") else {}
+        if spaces.obs_names:
+            given = _spread(given, [*spaces.obs_names, *spaces.action_names])
         if not (missing := [name for name in self._by_column.readings if name not in given]):
             return self._by_column, given
         if given and "obs" not in given and (spaces.obs_names or not spaces.obs_parts):
@@ -165,6 +167,17 @@ class Controller:
                 value = value.astype(np.float32)  # As environments take it.
             answer[name] = value if value.ndim else value.item()
         return answer
+
+
+def _spread(given: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """With `hand_0`, `hand_1` and so on for a vector that is given as `hand`."""
+    for name in names:
+        stem, _, index = name.rpartition("_")
+        if name not in given and index.isdecimal() and stem in given:
+            own = [each for each in names if each.rpartition("_")[0] == stem]
+            if np.shape(given[stem])[-1:] == (len(own),):
+                given[name] = np.asarray(given[stem])[..., own.index(name)]
+    return given
 
 
 def _wall_clock(time: datetime) -> float:

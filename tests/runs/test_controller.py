@@ -137,6 +137,13 @@ def test_bounds_that_float32_rounds_outwards_hold():
     assert abs(actions).max() == pytest.approx(0.1) and abs(actions).max() <= 0.1
 
 
+def test_numbered_readings_may_be_given_as_one_vector():
+    controller = untrained(Spaces(3, [-1.0], [1.0], obs_names=["hand_0", "hand_1", "grip"])).controller(0)
+    assert controller.step({"hand": [1, 2], "grip": 0}) == controller.step({"hand_0": 1, "hand_1": 2, "grip": 0})
+    with pytest.raises(lit_qd.InputError, match="lack 'hand_0'"):
+        controller.step({"hand": [1, 2, 3], "grip": 0})
+
+
 def test_times_of_every_kind_are_read_on_the_wall_clock():
     population, _ = population_of(plant())
     zoned, seconds = NOON.replace(tzinfo=timezone(timedelta(hours=2))), NOON.replace(tzinfo=UTC).timestamp()
