@@ -1,21 +1,17 @@
 """Bringing logs into the terms of policies that exist already: their column order, codes, history and bounds."""
 
-import hashlib
 import math
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from lit_qd.datasets.dataset import Dataset
+from lit_qd.datasets.dataset import Dataset, digest
 from lit_qd.datasets.history import least_history, with_inputs
 from lit_qd.envs.spaces import require_match
 from lit_qd.errors import InputError
 from lit_qd.networks.choices import Choices
-from lit_qd.networks.history import History
 from lit_qd.types import Spaces
 
 MOST_CLIPPED, SLACK = (
@@ -53,7 +49,7 @@ def for_training(dataset: Dataset, spaces: Spaces, declared: Collection[str] = (
 
 def _arranged(dataset: Dataset, spaces: Spaces, owner: str) -> Dataset:
     """With the columns and codes of `spaces`. Hashes are those that the sources would have if they were read so."""
-    arranged = _with_actions_of(_with_readings_of(dataset, spaces), spaces)
+    arranged = _with_actions_of(_with_parts_of(dataset.in_order_of(spaces), spaces), spaces)
     require_match(spaces, arranged.spaces, owner, dataset.name)
     stored, own = spaces.step_seconds, dataset.spaces.step_seconds
     if spaces.input_size > spaces.obs_size and stored and own and not math.isclose(stored, own, rel_tol=0.1):
@@ -61,70 +57,41 @@ def _arranged(dataset: Dataset, spaces: Spaces, owner: str) -> Dataset:
     if arranged is dataset or spaces.pixels:
         return arranged
     parts = zip(*(field.split([source["steps"] for source in dataset.sources]) for field in arranged.transitions))
-    hashes = [hashlib.sha256(b"".join(field.numpy().tobytes() for field in part)).hexdigest() for part in parts]
+    hashes = [digest(field.numpy() for field in part) for part in parts]
     return replace(arranged, sources=[source | {"sha256": sha} for source, sha in zip(dataset.sources, hashes)])
 
 
-def _order(own: list[str], wanted: list[str]) -> list[int] | None:
-    """Where each wanted name stands among the own, if they are the same names in another order."""
-    own, wanted = ([name.lower() for name in names] for names in (own, wanted))
-    return [*map(own.index, wanted)] if own != wanted and sorted(own) == sorted(set(wanted)) else None
-
-
-def _with_readings_of(dataset: Dataset, spaces: Spaces) -> Dataset:
-    own = dataset.spaces
-    by_part = ([f"{name}/{i}" for name, size in x.obs_parts.items() for i in range(size)] for x in (own, spaces))
-    order = _order(own.obs_names, spaces.obs_names) if own.obs_names and spaces.obs_names else _order(*by_part)
-    if order is None:
+def _with_parts_of(dataset: Dataset, spaces: Spaces) -> Dataset:
+    """With the named parts of its observations in the same order."""
+    own, wanted = dataset.spaces.obs_parts, spaces.obs_parts
+    if own != wanted or list(own) == list(wanted):
         return dataset
-    obs, next_obs = (History(own).readings(each)[:, order] for each in (dataset.obs, dataset.next_obs))
-    own = replace(own, obs_names=spaces.obs_names, obs_parts=spaces.obs_parts)
-    return replace(dataset, obs=obs, next_obs=next_obs, spaces=own)
+    columns = dict(zip(own, torch.arange(spaces.obs_size).split(list(own.values()))))
+    order = torch.cat([columns[name] for name in wanted])
+    own_spaces = replace(dataset.spaces, obs_parts=wanted)
+    return replace(dataset, obs=dataset.obs[:, order], next_obs=dataset.next_obs[:, order], spaces=own_spaces)
 
 
 def _with_actions_of(dataset: Dataset, spaces: Spaces) -> Dataset:
     """Logs that show few levels of a continuous action, or one of a discrete one, are read as the other kind."""
-    own, count = dataset.spaces, len(spaces.action_labels)
-    order = _order(own.action_names, spaces.action_names)
+    own = dataset.spaces
     same = (own.action_choices, own.choice_values) == (spaces.action_choices, spaces.choice_values)
-    if (same and not order) or len(own.action_labels) != count or own.obs_size != spaces.obs_size:
+    if same or (own.obs_size, len(own.action_labels)) != (spaces.obs_size, len(spaces.action_labels)):
         return dataset
-    names, order = spaces.action_names if order else own.action_names, order or list(range(count))
-    rate = [own.action_rate[index] for index in order] if own.action_rate else []
-    low: list[float] = []
-    high: list[float] = []
-    if spaces.action_choices:
-        action = _as_choices(dataset, order, spaces)
-    elif not own.action_choices:
-        action = dataset.action[:, order]
-        low, high = ([bounds[index] for index in order] for bounds in (own.action_low, own.action_high))
-    elif any(Choices(own).worded):
+    if own.action_choices and spaces.action_choices:
+        return dataset.with_choices([list(part) for part in Choices(spaces).parts])
+    choices = Choices(own if own.action_choices else spaces)
+    if any(choices.worded):
         return dataset
-    else:
-        action = Choices(own).table().float()[dataset.action][:, order]
-        low, high = action.amin(0).tolist(), action.amax(0).tolist()
-    own = replace(own, action_low=low, action_high=high, action_rate=rate, action_names=names)
+    codes = choices.table().float()
     own = replace(own, action_choices=spaces.action_choices, choice_values=spaces.choice_values)
-    return replace(dataset, action=action, spaces=own)
-
-
-def _as_choices(dataset: Dataset, order: list[int], spaces: Spaces) -> Tensor:
-    """[T]: which of the choices of `spaces` each logged action is, with its parts taken in `order`."""
-    levels, rows = dataset.action.unique(dim=0 if dataset.action.ndim > 1 else None, return_inverse=True)
-    own = Choices(dataset.spaces).values
-    logged = [own[level] for level in levels.tolist()] if dataset.spaces.action_choices else levels.tolist()
-
-    def rounded(values: Any) -> tuple[Any, ...]:
-        return tuple(value if isinstance(value, str) else float(np.float32(value)) for value in values)
-
-    places = {rounded(values): place for place, values in enumerate(Choices(spaces).values)}
-    logged = [[values[index] for index in order] for values in logged]
-    if unknown := [values for values in logged if rounded(values) not in places]:
-        raise InputError(
-            f"{dataset.name} has the action {', '.join(map(repr, unknown[0]))}, which is none of these policies' "
-            f"{spaces.action_choices} choices. Leave those rows out with where in columns, or train afresh."
-        )
-    return torch.tensor([places[rounded(values)] for values in logged])[rows]
+    if not spaces.action_choices:
+        own = replace(own, action_low=codes.amin(0).tolist(), action_high=codes.amax(0).tolist())
+        return replace(dataset, action=codes[dataset.action], spaces=own)
+    known, action = (dataset.action[:, None] == codes).all(-1).max(1)
+    return (
+        replace(dataset, action=action, spaces=replace(own, action_low=[], action_high=[])) if known.all() else dataset
+    )
 
 
 def _clipped(dataset: Dataset, spaces: Spaces) -> Dataset:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from lit_qd.datasets.conforming import for_evaluation
 from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.holdout import probe_rows
 from lit_qd.datasets.profile import Profile
+from lit_qd.datasets.readers.columns import TABLE_KEYS
 from lit_qd.envs.given import Environment, environment_id
 from lit_qd.errors import InputError, require_positive, require_range
 from lit_qd.evaluation.off_policy.returns import GAMMA, UPDATES, estimate_returns, obstacle
@@ -131,10 +133,22 @@ def _logs(settings: dict[str, Any], profile: Profile, data: Logs | None) -> Data
     # A run stores the mapping itself. Anything else would be taken for a file to open.
     columns = settings["columns"] if isinstance(settings.get("columns"), dict) else None
     if data is not None:
-        dataset = data if isinstance(data, Dataset) else load_dataset(data, env, columns=columns)
+        dataset = data if isinstance(data, Dataset) else _other_logs(data, env, columns)
         return for_evaluation(dataset, profile.spaces)
     try:
         dataset = for_evaluation(load_dataset(settings.get("sources", []), env, False, columns), profile.spaces)
     except InputError:
         return None
     return dataset if profile.has_data(dataset.sources) else None
+
+
+def _other_logs(data: Source | Sequence[Source], env: str | None, columns: dict[str, Any] | None) -> Dataset:
+    """Read with the run's mapping. A source with no named columns, such as Minari's, takes only the rest of it."""
+    try:
+        return load_dataset(data, env, columns=columns)
+    except InputError:
+        general = {key: value for key, value in (columns or {}).items() if key not in TABLE_KEYS}
+        with suppress(InputError):
+            if general != (columns or {}) and not (dataset := load_dataset(data, env, columns=general)).columns:
+                return dataset
+        raise

@@ -13,7 +13,7 @@ from lit_qd.cli.configs import LEARNERS
 from lit_qd.datasets.conforming import for_evaluation, for_training
 from lit_qd.datasets.history import with_history
 from lit_qd.types import Objectives
-from tests.helpers import assert_identical, saved_weights, tiny, tiny_data, train
+from tests.helpers import SLIDER, assert_identical, saved_weights, tiny, tiny_data, train
 from tests.plants import plant, switches
 
 MAPPING = {"obs": ["angle", "speed"], "action": ["left", "right"], "reward": "reward", "terminated": "end"}
@@ -43,6 +43,12 @@ def test_a_stored_run_keeps_its_column_order_and_knows_its_data_in_another(tmp_p
     resumed = fit(MAPPING, 6, ckpt_path=fit(reversed_names, 3).run_dir)
     assert_identical(saved_weights(resumed.run_dir), saved_weights(fit(reversed_names, 6).run_dir))
     assert lit_qd.load_population(resumed.run_dir).spaces.obs_names == ["speed", "angle"]
+
+
+def test_a_run_on_a_table_is_evaluated_on_logs_that_have_no_columns(tmp_path):
+    run = train(tiny("OffsetClones"), logs(write_log("a.csv")), tmp_path, 1).run_dir
+    recorded = lit_qd.record(run, "recorded", 60, env=SLIDER)
+    assert len(lit_qd.evaluate(run, 1, env=SLIDER, data=recorded)["action_distances"]) == 3
 
 
 def test_a_new_run_starts_from_an_old_ones_agents_in_its_units_and_says_so(cli, tmp_path, refusal):
@@ -116,5 +122,5 @@ def test_choices_are_recoded_to_the_runs_own():
     levels = for_training(fewer, continuous)
     assert_identical(levels.action[:, 0], 3.0 * fewer.action)
     assert_identical(for_training(levels, stored).action, 2 * fewer.action)
-    with pytest.raises(lit_qd.InputError, match="action 'sell'"):
+    with pytest.raises(lit_qd.InputError, match=r"has the action .?'sell'"):
         for_training(switches([["buy", "sell"]]), switches([["buy", "hold"]]).spaces)

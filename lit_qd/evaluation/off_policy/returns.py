@@ -35,7 +35,7 @@ def obstacle(dataset: Dataset) -> str | None:
         return "images"
     if not dataset.objectives.rewarded:
         return "logs without rewards"
-    return "steps that form no episodes" if dataset.episode_returns.isnan().any() else None
+    return "steps that form no episodes" if dataset.mean_return is None else None
 
 
 def estimate_returns(

@@ -15,6 +15,7 @@ from lit_qd.datasets.holdout import held_out_rows, probe_rows
 from lit_qd.datasets.readers.columns import columns_setting
 from lit_qd.envs.given import environment_id
 from lit_qd.errors import InputError
+from lit_qd.evaluation.off_policy.returns import obstacle
 from lit_qd.networks.history import History
 from lit_qd.sources import load_dataset, stored_form
 from lit_qd.training.data.module import DataModule
@@ -58,24 +59,24 @@ class OfflineData(DataModule):
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "dataset"):
-            self._hold(with_history(self._read()))
+            self._hold(read := self._read(), with_history(read))
 
     def conformed(self, spaces: Spaces) -> Self:
         if spaces == self.profile.spaces:
             return self
         other = copy.copy(self)
         declared = [name for name in ("action_low", "action_high") if (self.columns or {}).get(name) is not None]
-        other._hold(for_training(self._read(), spaces, declared))
+        other._hold(read := self._read(), for_training(read, spaces, declared))
         return other
 
     def _read(self) -> Dataset:
         given = self._given
         return given if isinstance(given, Dataset) else load_dataset(given, self.env, columns=self.columns)
 
-    def _hold(self, whole: Dataset) -> None:
+    def _hold(self, read: Dataset, whole: Dataset) -> None:
         held = torch.zeros(len(whole), dtype=torch.bool) if whole.task else held_out_rows(whole)
         self.profile = replace(whole.profile(), held_out=int(held.sum()))
-        self._probe, self._notes = probe_rows(whole, bool(held.any())), _describe(whole, self.profile.held_out)
+        self._probe, self._notes = probe_rows(whole, bool(held.any())), _describe(read, whole, self.profile.held_out)
         self.dataset = whole.select(~held) if held.any() else replace(whole, physics=None)
         if not whole.spaces.pixels:
             readings = History(whole.spaces).readings(whole.obs)
@@ -88,15 +89,15 @@ class OfflineData(DataModule):
         return self._notes
 
 
-def _describe(dataset: Dataset, held_out: int) -> list[str]:
-    summary = (
-        f"Data: {dataset.name}, {len(dataset):,} steps in {len(dataset.episode_returns):,} episodes, "
-        f"mean return {dataset.episode_returns.mean():.5g}."
-    )
-    if dataset.task:
-        return [summary, *dataset.notes]
-    missing = (
-        f"With no environment (--data.env), agents are measured on {held_out:,} held-out steps. "
-        "lit-qd evaluate estimates their returns."
-    )
-    return [summary, *dataset.notes, missing]
+def _describe(read: Dataset, whole: Dataset, held_out: int) -> list[str]:
+    """How the logs were `read`, and what became of them on the way to training on the `whole`."""
+    lines, spaces = [*read.reading(), *whole.notes[len(read.notes) :]], whole.spaces
+    names, own = ([*each.obs_names, *each.action_names] for each in (spaces, read.spaces))
+    if names and own and names != own:
+        lines.append(f"Columns are taken in the run's own order: {', '.join(names)}.")
+    if spaces.history or read.history is None:
+        lines.append(f"History: policies remember {spaces.history} earlier step{'s' * (spaces.history != 1)}.")
+    if not whole.task:
+        lines.append(f"With no environment (--data.env), agents are measured on {held_out:,} held-out steps.")
+        lines[-1] += "" if obstacle(whole) else " lit-qd evaluate estimates their returns."
+    return lines
