@@ -1,5 +1,6 @@
 """Rewards, limits and measures that the user gives as formulas or as a function."""
 
+import functools
 import re
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from lit_qd.errors import InputError
 from lit_qd.formulas import Formula
 from lit_qd.networks.choices import Choices
 from lit_qd.types import Objectives, Spaces, Transition
+
+BLOCK = 1 << 16
 
 
 class Steps:
@@ -48,15 +51,26 @@ class Steps:
             message += " A Python function is never stored with a run, so give it again."
         return InputError(message)
 
-    def value(self, name: str, shift: int) -> Tensor:
+    def evaluate(self, formula: Formula) -> Tensor:
+        """[T]. It is worked out in float64, a block at a time."""
+        result, starts = torch.empty(len(self.steps.action)), self.lengths.cumsum(0) - self.lengths
+        columns = {reference: self._column(*reference) for reference in formula.references}
+
+        def value(rows: slice, name: str, shift: int) -> Tensor:
+            if shift >= 0:
+                return columns[name, shift][rows].double()
+            index = torch.arange(*rows.indices(len(result)))
+            first = starts[torch.searchsorted(starts, index, right=True) - 1]
+            return columns[name, shift][torch.maximum(index + shift, first)].double()
+
+        for rows in (slice(first, first + BLOCK) for first in range(0, len(result), BLOCK)):
+            result[rows] = formula(functools.partial(value, rows), self.word if formula.role == "reward" else None)
+        return result
+
+    def _column(self, name: str, shift: int) -> Tensor:
         if name in self.obs:
-            values = (self.steps.next_obs if shift > 0 else self.steps.obs)[:, self.obs[name]]
-        else:
-            values = self.action()[:, self.actions[name]] if name in self.actions else self.extras[name]
-        if shift < 0:
-            first = (self.lengths.cumsum(0) - self.lengths).repeat_interleave(self.lengths)
-            values = values[torch.maximum(torch.arange(len(values)) + shift, first)]
-        return values.double()
+            return (self.steps.next_obs if shift > 0 else self.steps.obs)[:, self.obs[name]]
+        return self.action()[:, self.actions[name]] if name in self.actions else self.extras[name]
 
     def action(self) -> Tensor:
         """[T, A]. A choice is its code, and a word its place among the choices."""
@@ -86,7 +100,7 @@ def settle_objectives(steps: Steps, columns: Columns) -> tuple[Objectives, Tenso
     formulas = [Formula(text, "limits").excess() for text in objectives.limits]
     for formula in formulas + [Formula(text, f"the measure {name}") for name, text in objectives.measures.items()]:
         steps.check(formula)
-        if len(bad := (~formula(steps.value).isfinite()).nonzero()):
+        if len(bad := np.argwhere(~np.isfinite(steps.evaluate(formula).numpy()))):
             raise InputError(
                 f"The formula for {formula.role}, {formula.text!r}, is NaN or infinite at step {bad[0, 0]} of "
                 f"{log.name} (counted from 0); write one that is a number at every step."
@@ -97,20 +111,17 @@ def settle_objectives(steps: Steps, columns: Columns) -> tuple[Objectives, Tenso
 def _of_formula(text: str, steps: Steps, objectives: Objectives) -> tuple[Objectives, Tensor]:
     if re.fullmatch(r"[\w.]+\.<\w+>[\w.<>]*", text):
         raise InputError(f"The reward was the Python function {text}, which is never stored with a run; give it again.")
-    if steps.log.columns and re.fullmatch(r"[^`*+(]+(\s+[(\[].*[)\]])?", text) and re.search(r"\w\s+[\w\[]", text):
-        try:
-            Formula(text, "reward")
-        except InputError:
-            unused = quoted(steps.log.columns.get("unused", []))
-            raise InputError(
-                f"{steps.log.name} has no {text!r}, which columns names for reward; it also holds {unused}."
-            ) from None
-    formula = Formula(text, "reward")
+    try:
+        formula = Formula(text, "reward")
+    except InputError as error:
+        if unused := steps.log.columns.get("unused"):
+            raise InputError(f"{error} Nor is it a column of {steps.log.name}, which has {quoted(unused)}.") from None
+        raise
     steps.check(formula, extras=True)
     # Only a formula over observations and actions can be applied to imagined steps. Other rewards are learned.
     portable = all(name in steps.obs or name in steps.actions for name, _ in formula.references)
     portable = portable and not re.search("[\"']", re.sub("`[^`]*`", "", text))
-    return replace(objectives, rewarded=True, reward=text if portable else None), formula(steps.value, steps.word)
+    return replace(objectives, rewarded=True, reward=text if portable else None), steps.evaluate(formula)
 
 
 def _called(function: RewardFunction, steps: Steps) -> Tensor:

@@ -25,13 +25,9 @@ def read_arrays(name: str, arrays: Mapping[str, Any] | Sequence[Mapping[str, Any
 
     A list holds one such mapping for each file or episode. Their rows are joined before any doubt is settled.
     """
-    several = (
-        [(f"part {index} of {name}", each) for index, each in enumerate(arrays)] if isinstance(arrays, Sequence) else []
-    )
-    tables = (
-        _Arrays(*each, columns)
-        for each in (several if len(several) > 1 else [(name, (several or [(name, arrays)])[0][1])])
-    )
+    parts = arrays if isinstance(arrays, Sequence) else [arrays]
+    names = [f"part {index} of {name}" for index in range(len(parts))] if len(parts) > 1 else [name]
+    tables = (_Arrays(own, part, columns) for own, part in zip(names, parts))
     rows = gather(name, tables, columns, functools.partial(_arranged, columns))
     action = rows.fields["action"]
     log = log_of_rows(rows, columns)

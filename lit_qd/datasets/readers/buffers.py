@@ -63,7 +63,8 @@ def _join_lanes(name: str, rows: Rows, fields: Fields) -> None:
 def _time_axis(name: str, fields: Fields) -> int:
     """The one along which each observation lies nearer to the one before, or to its stored outcome."""
     obs = fields["obs"][:200, :200]
-    outcomes = fields["next_obs"][:200, :200] if np.shape(fields.get("next_obs")) == fields["obs"].shape else obs
+    outcomes = fields.get("next_obs", obs)[:200, :200]
+    outcomes = outcomes if outcomes.shape == obs.shape else obs
     moves = [distances(outcomes[:-1], obs[1:], obs).mean(), distances(outcomes[:, :-1], obs[:, 1:], obs).mean()]
     if not min(moves) < 0.8 * max(moves):
         raise InputError(
@@ -79,17 +80,14 @@ def _last_rows(label: str, array: np.ndarray, count: int) -> np.ndarray | None:
         return None
     bounds = array.astype(np.int64)
     if plain(label) in _LENGTHS:
-        bounds = bounds.cumsum() if bounds.sum() == count else -bounds[:1] - 1
-    elif bounds[-1] == count - 1 and bounds[0] > 0:
+        return bounds.cumsum() - 1 if bounds.sum() == count and bounds.min() > 0 else None
+    if bounds[-1] == count - 1 and bounds[0] > 0:
         bounds = bounds + 1
     elif len(bounds) == 1 and plain(label) in USUAL["episode"]:  # A count of episodes.
         return None
-    if (
-        bounds[0] < 0
-        or bounds[-1] > count
-        or (np.diff(bounds) <= 0).any()
-        or (np.diff(bounds) == 1).all() * (len(bounds) > 1)
-    ):
+    strides = np.diff(bounds)
+    counts_rows = len(strides) and (strides == 1).all()
+    if bounds[0] < 0 or bounds[-1] > count or (strides <= 0).any() or counts_rows:
         return None
     return np.union1d(bounds[bounds > 0], count) - 1
 
@@ -121,9 +119,9 @@ def _split_final_observations(fields: Fields, count: int, columns: Columns) -> N
                     fields[f"next_{role}"] = fields[role][present + 1]
                 fields[role] = fields[role][present]
             return
-    for lanes in [known.get("part", np.zeros(count, int))]:  # One more in all: an episode's outcome is then a reset.
-        if len(fields["obs"]) == count + lanes[-1] + 1:
-            fields["obs"] = fields["obs"][np.arange(count) + lanes]
+    lanes = known.get("part", np.zeros(count, int))
+    if len(fields["obs"]) == count + lanes[-1] + 1:  # One more for each lane, in which a reset follows each end.
+        fields["obs"] = fields["obs"][np.arange(count) + lanes]
 
 
 def _check(name: str, fields: Fields, count: int) -> None:

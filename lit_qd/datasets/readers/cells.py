@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from lit_qd.errors import InputError
 
-Column = np.ndarray | pa.Array
+Column: TypeAlias = np.ndarray | pa.Array
 
 BLANKS = ("", "na", "n/a", "#n/a", "null", "nan")
 TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
@@ -63,7 +64,7 @@ class Cells:
 
     def holds_words(self, sample: Column) -> bool:
         """Whether the cells that are not blank are all text that is no number."""
-        cells = self._filled(sample)
+        cells = self.filled(sample)
         return bool(cells) and not any(
             cell.lower() in TRUTHS or _VECTOR.match(cell) or not re.search(r"[^\W\deE_]|^[eE]+$", cell)
             for cell in cells
@@ -89,7 +90,7 @@ class Cells:
             with np.errstate(over="ignore"):  # Narrowed at once, so that float64 does not double the memory needed.
                 return column.astype(np.float32, copy=False) if column.dtype.kind == "f" and not precise else column
         kind = pa.float64() if precise else pa.float32()
-        if is_text(column) and any(map(_VECTOR.match, self._filled(column[:100])[:1])):
+        if is_text(column) and any(map(_VECTOR.match, self.filled(column[:100])[:1])):
             return self._vectors(self._split(column), label, Cells(self.name, []))
         if hasattr(column, "flatten") and not pa.types.is_struct(column.type):
             return self._vectors(column, label, self)
@@ -99,7 +100,8 @@ class Cells:
             raise InputError(f"In {self.name}, {label!r} holds {column.type}; store numbers there.") from None
         return numbers.to_numpy(zero_copy_only=False)
 
-    def _filled(self, sample: Column) -> list[str]:
+    def filled(self, sample: Column) -> list[str]:
+        """The cells of text that are not blank."""
         cells = (cell.strip() for cell in sample.drop_null().to_pylist()) if is_text(sample) else ()  # type: ignore[union-attr]
         return [cell for cell in cells if self._words.get(cell.lower(), "") is not None]
 

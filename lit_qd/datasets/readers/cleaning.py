@@ -17,9 +17,8 @@ from lit_qd.errors import InputError
 from lit_qd.formulas import Formula
 
 # What loggers write in place of a reading. Each may also be negative.
-_CODES = np.float32(
-    [*(10**n - end for n in range(3, 9) for end in (1, 0.75, 0.1)), 2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32]
-)
+_NINES = [10**digits - end for digits in range(3, 9) for end in (1, 0.75, 0.1)]  # 999, 999.25, 999.9, 9999, …
+_CODES = np.array([*_NINES, 2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32], np.float32)
 FAR, FAR_REWARD = 100, 10_000  # An outlier is this many times further from the median than any other value.
 _SPELLINGS = {True: ("true", "on", "yes"), False: ("false", "off", "no")}  # YAML reads these words as flags.
 
@@ -31,7 +30,7 @@ def measured(rows: Rows, columns: Columns) -> list[str]:
 
 
 def blank_missing_numbers(rows: Rows, columns: Columns) -> None:
-    if not (codes := np.float32(columns.missing_numbers)).size:
+    if not (codes := np.array(columns.missing_numbers, np.float32)).size:
         return
     for role in {*measured(rows, columns), *(role for role in rows.fields if role.startswith(EXTRA))}:
         if not any(label in rows.words for label in rows.found.get(role, [])):
@@ -133,7 +132,7 @@ def require_no_outliers(rows: Rows, columns: Columns) -> None:
         extremes = np.array([_reduced(np.fmin, values), _reduced(np.fmax, values)], float)
         with np.errstate(over="ignore"):
             coded = np.isin(abs(extremes).astype(np.float32), _CODES).any(0)
-        for place in np.flatnonzero(coded | (abs(extremes - middle).max(0) > FAR / 2 * spread)):
+        for place in np.flatnonzero(coded | (abs(extremes - middle).max(0) > FAR / 2 * spread)).tolist():
             # A reward may well be far larger at an episode's end than anywhere else.
             exempt = rows.ends() if role == "reward" else None
             if (row := _outlier(values[:, place], exempt)) is not None:
@@ -191,7 +190,7 @@ def fill_dropouts(rows: Rows, longest: int) -> None:
                 before = lost[opens][run] - 1
                 short = (np.bincount(run)[run] <= longest) & (before >= 0) & (starts[before] == starts[lost])
                 values[lost[short], place] = values[before[short], place]
-                filled += np.count_nonzero(short)
+                filled += int(short.sum())
     if filled:
         rows.notes.append(
             f"Filled {filled:,} missing readings with the one before, in drop-outs of up to {longest} steps."
@@ -206,8 +205,8 @@ def drop_incomplete(rows: Rows, columns: Columns, allowed: bool) -> None:
             remedy = "To fill short drop-outs and cut out the rest, set {missing: []} in the columns setting."
             require_finite(rows.name, role, rows.fields[role], functools.partial(_cell, rows, role), remedy)
         return
-    gone = {role: ~np.isfinite(rows.fields[role].reshape(len(rows), -1)) for role in roles}
-    if not (gone := {role: flags for role, flags in gone.items() if flags.any()}):
+    roles = [role for role in roles if not np.isfinite(rows.fields[role]).all()]
+    if not (gone := {role: ~np.isfinite(rows.fields[role].reshape(len(rows), -1)) for role in roles}):
         return
     incomplete = np.logical_or.reduce([flags.any(1) for flags in gone.values()])
     role = max(gone, key=lambda role: gone[role].sum(0).max())

@@ -8,14 +8,13 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lit_qd.datasets.log import require_memory
 from lit_qd.datasets.readers.cells import Cells, Column, is_text
 from lit_qd.datasets.readers.columns import VECTORS, Columns, plain
 from lit_qd.datasets.readers.names import EXTRA, FLAGS, Found, Header, formula_names
 from lit_qd.datasets.readers.rows import Rows
-from lit_qd.datasets.readers.timestamps import read_times
+from lit_qd.datasets.readers.timestamps import Stamps
 from lit_qd.errors import InputError
 
 SUSPECT = "flag "  # Begins the role of an unused column that may say why episodes end.
@@ -138,20 +137,22 @@ class _Gatherer:
         self.rows, self.columns = rows, columns
         self.arrays: dict[str, _Growing] = {}
         self.episodes: dict[object, int] = {}
-        self.stamps: list[pa.Array] = []  # Parsed together at the end. Until then `time` holds places in these.
-        self.count = self.parts = self.stamped = 0
-        listed = formula_names(columns, "where") if isinstance(columns.where, dict) else []
+        self.stamps = Stamps(rows.name, " ".join(rows.found.get("time", [])), columns)
+        self.stretches: list[tuple[int, int]] = []  # The part and the length of each block or lane.
+        self.count = self.parts = 0
+        self.affordable = 0.0  # Memory is checked again at this many values.
         for role, labels in rows.found.items():
-            for label in labels if role == "action" or role.startswith(EXTRA) else []:
-                sample, extra = first.sample(label), role.removeprefix(EXTRA)
-                filtered = (
-                    extra in formula_names(columns, "where") and is_text(sample) and not _holds_numbers(first, label)
-                )
-                blank = filtered and not "".join(sample.drop_null().to_pylist()).strip()  # type: ignore[union-attr]
-                if labels != rows.found.get("time") and (
-                    first.cells.holds_words(sample) or blank or (filtered and extra in listed)
-                ):
-                    rows.words[label] = {}
+            if role == "action" or (role.startswith(EXTRA) and labels != rows.found.get("time")):
+                rows.words |= {label: {} for label in labels if self._holds_words(first, role, label)}
+
+    def _holds_words(self, table: Table, role: str, label: str) -> bool:
+        """A column that only filters rows may mix words with numbers, or begin with blanks."""
+        sample = table.sample(label)
+        filters = role.removeprefix(EXTRA) in formula_names(self.columns, "where") and role != "action"
+        if filters and is_text(sample) and isinstance(self.columns.where, dict):
+            return _numbers(table, label) is None or not table.cells.filled(sample)
+        quotes = filters and is_text(sample) and bool({*"'\""} & {*str(self.columns.where)})
+        return table.cells.holds_words(sample) or (quotes and not table.cells.filled(sample))
 
     def read(self, table: Table, found: Found, arrange: Callable[[Table, Rows, Fields], Fields] | None) -> None:
         rows = self.rows
@@ -175,7 +176,7 @@ class _Gatherer:
 
     def _field(self, role: str, labels: list[str], block: Mapping[str, Column], cells: Cells) -> np.ndarray:
         if role == "time":
-            return self._stamped([block[label] for label in labels])
+            return self.stamps.add([block[label] for label in labels])
         if role == "episode" and not _is_numeric(column := block[labels[0]]):
             return cells.labels(column, self.episodes)
         if role.startswith(SUSPECT):
@@ -185,7 +186,7 @@ class _Gatherer:
                 return np.ones(len(block[labels[0]]), bool)
         parts = [
             cells.labels(block[label], self.rows.words[known], blanks=role == "action")
-            if known in self.rows.words and not (role in VECTORS and role != "action")
+            if known in self.rows.words and (role == "action" or role not in VECTORS)
             else cells.numbers(block[label], label, self._precise(role) or role == "episode")
             for label, known in zip(labels, self.rows.found[role])
         ]
@@ -196,19 +197,12 @@ class _Gatherer:
             raise InputError(f"In {cells.name}, the parts of {role} differ in length; each step needs one row of each.")
         return parts[0] if len(parts) == 1 else _side_by_side(parts)
 
-    def _stamped(self, parts: list[Column]) -> np.ndarray:
-        flat = [pa.array(part.ravel(), from_pandas=True) if isinstance(part, np.ndarray) else part for part in parts]
-        if len(flat) > 1:
-            flat = [pc.binary_join_element_wise(*(part.cast(pa.string()) for part in flat), " ")]
-        self.stamps.append(flat[0])
-        self.stamped += len(flat[0])
-        return np.arange(self.stamped - len(flat[0]), self.stamped).reshape(getattr(parts[0], "shape", -1))
-
     def _append(self, table: Table, fields: Fields) -> None:
         count = len(fields["action"])
         lanes = fields.pop("part", None)
-        fields["part"] = np.full(count, self.parts, np.int32) if lanes is None else self.parts + lanes.astype(np.int32)
-        self.parts += 0 if lanes is None else int(lanes.max())
+        for size in [count] if lanes is None else np.bincount(lanes).tolist():
+            self.parts += lanes is not None
+            self.stretches.append((self.parts, size))
         for role in fields.keys() & FLAGS:
             fields[role] = self._flags(table, role, fields[role])
         if self.arrays and (odd := (fields.keys() ^ self.arrays.keys()) - {x for x in self.arrays if SUSPECT in x}):
@@ -221,7 +215,9 @@ class _Gatherer:
             else:
                 self.arrays[role].append(array)
         self.count += count
-        require_memory(self.rows.name, self.count * sum(math.prod(array.shape[1:]) for array in fields.values()))
+        if (values := self.count * sum(math.prod(x.shape[1:]) for x in fields.values())) > self.affordable:
+            require_memory(self.rows.name, values)
+            self.affordable = 1.1 * values
 
     def _flags(self, table: Table, role: str, values: np.ndarray) -> np.ndarray:
         if values.dtype == bool:
@@ -241,10 +237,11 @@ class _Gatherer:
         rows.fields = {role: array.whole() for role, array in self.arrays.items()}
         rows.fields = {role: x for role, x in rows.fields.items() if SUSPECT not in role or role in rows.suspects}
         self.arrays.clear()
-        if self.parts == 1:
-            del rows.fields["part"]
+        parts, sizes = np.array(self.stretches).T
+        if parts[0] != parts[-1]:
+            rows.fields["part"] = parts.astype(np.int32).repeat(sizes)
         if "time" in rows.fields:
-            read_times(rows, self.stamps, self.columns)
+            self.stamps.resolve(rows)
         return rows
 
 

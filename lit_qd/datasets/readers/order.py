@@ -8,6 +8,7 @@ from lit_qd.errors import InputError
 
 GAP = 1.5  # A stride of more than this many usual ones is a gap.
 HOUR = 3600
+_REVERSED = "The table has its newest row first, so it is read from the bottom."
 
 
 def put_in_order(rows: Rows, columns: Columns) -> float | None:
@@ -50,7 +51,7 @@ def _require_filled(rows: Rows, role: str) -> None:
 
 
 def _break_where_filtered(rows: Rows) -> None:
-    if rows.origin is not None and "filtered" in rows.fields:
+    if "filtered" in rows.fields:
         rows.fields["broken"] = rows.changes("filtered")
 
 
@@ -72,10 +73,13 @@ def _by_clock(rows: Rows, role: str, optional: bool) -> float | None:
     order, group, notes = _sorted(rows, clock, role, optional)
     clock = clock if order is None else clock[order]
     inside, strides = np.diff(group) == 0, np.diff(clock)
-    forward = strides[inside & (strides > 0)]
-    stride = float(np.median(forward[:: len(forward) // 100_000 + 1])) if len(forward) else None
-    even = np.mean(abs(strides[inside] / stride - 1) < 0.5) if stride else 0
-    if optional and even < 0.9 and not (rows.dates or (order is not None and not notes[1:] and "newest" in notes[0])):
+    some = slice(None, None, len(strides) // 100_003 * 2 + 1)
+    usual = strides[some][inside[some]]
+    stride = float(np.median(usual[usual > 0])) if (usual > 0).any() else None
+    even = np.mean(abs(usual / stride - 1) < 0.5) if stride else 0
+    repeated = (inside & (strides == 0)).any()
+    del strides
+    if optional and even < 0.9 and not (rows.dates or notes == [_REVERSED]):
         raise _NoClock
     if order is not None:
         rows.take(order)
@@ -87,8 +91,8 @@ def _by_clock(rows: Rows, role: str, optional: bool) -> float | None:
         _break_where_filtered(rows)
         return None
     rows.fields["instant"] = clock
-    if (inside & (strides == 0)).any():
-        _drop_repeats(rows, role, stride, None if order is None or not rows.dates else order)
+    if repeated:
+        _drop_repeats(rows, role, stride)
     _mark_gaps(rows, role, stride, optional)
     return stride
 
@@ -109,7 +113,7 @@ def _sorted(
         order = np.lexsort([-np.arange(len(rows)), part])
         _, first, group = np.unique(group[order], return_index=True, return_inverse=True)
         group = first.argsort().argsort()[group]
-        notes.append("The table has its newest row first, so it is read from the bottom.")
+        notes.append(_REVERSED)
         moves, inside = strides()
     if not numbered and (back := inside & (moves <= 0)).any():
         present = clock if order is None else clock[order]
@@ -129,7 +133,7 @@ def _sorted(
     return order, group, notes
 
 
-def _drop_repeats(rows: Rows, role: str, stride: float | None, order: np.ndarray | None) -> None:
+def _drop_repeats(rows: Rows, role: str, stride: float | None) -> None:
     """Rows of one time: copies are dropped, and those that disagree are not trusted."""
 
     def repeats() -> np.ndarray:

@@ -75,7 +75,7 @@ def _encoding(path: Path, name: str) -> str:
 @contextmanager
 def _text(path: Path, encoding: str) -> Iterator[TextIO]:
     with _bytes(path) as file:
-        yield io.TextIOWrapper(file, encoding, "backslashreplace")  # type: ignore[arg-type]
+        yield io.TextIOWrapper(file, encoding, "backslashreplace")
 
 
 def _sheets(path: Path, name: str, columns: Columns) -> list[TextTable]:

@@ -20,7 +20,7 @@ from lit_qd.errors import InputError
 
 OPENING_LINES = 50  # The header must be among these.
 SAMPLED_LINES = 100
-CHUNK = 1 << 22  # Characters.
+CHUNK = 1 << 21  # Characters.
 _SEPARATORS = ",;\t| "
 _DATUM = re.compile(r"[^A-DF-SU-Ya-df-z]*\d[^A-DF-SU-Ya-df-z]*")  # A number, a date or a vector, but no unit.
 _SUMMARY = re.compile(r"(grand )?totals?|sum|average|mean|min|max|count")
@@ -78,7 +78,8 @@ class TextTable:
                 table = self._parse(chunk, types)
             except pa.ArrowInvalid:
                 table = None
-            if table is None or all(column.null_count or is_blank(column).true_count for column in table.columns):
+            numbers_first = [] if table is None else sorted(table.columns, key=lambda x: x.type == pa.string())
+            if all(column.null_count or _blank(column).true_count for column in numbers_first):
                 table = self._parse_as_text(chunk, types)
             lines = table.num_rows
             if '"' in chunk and chunk.count("\n") > lines:
@@ -148,9 +149,9 @@ class TextTable:
                 f"A row of {self.name} has {ragged[0].actual_columns} cells, but the header has {len(self.names)}: "
                 f"{ragged[0].text[:80]!r}. Complete or remove it. Decimal commas need semicolons between the cells."
             ) from error
-        blank = is_blank(table.column(0))
+        blank = _blank(table.column(0))
         for column in table.columns[1:]:
-            blank = pc.and_(blank, is_blank(column))
+            blank = pc.and_(blank, _blank(column))
         return table.filter(pc.invert(blank))
 
     def _require_closed_quotes(self, chunk: str) -> None:
@@ -172,23 +173,20 @@ class TextTable:
         )
 
     def _find_header(self, lines: list[str]) -> tuple[int, int, str]:
-        """The line and separator that give the most known names, or else the most words; with that first count."""
-        best = None
+        """The first line and separator that give the most known names, or else the most words; after that count."""
+        spaced = not any(separator in "".join(lines[-3:]) for separator in _SEPARATORS[:-1])
+        candidates = []
         for index, line in enumerate(lines[:OPENING_LINES]):
-            for separator in _SEPARATORS:
-                cells = [cell for cell in self._cells_of(line.lstrip("# "), separator) if not _DATUM.fullmatch(cell)]
-                if separator == " " and any(other in line for other in _SEPARATORS[:-1]):
-                    continue
-                named = cells if not self._columns.named else self._cells_of(line.lstrip("# "), separator)
-                words = sum(cell.strip()[:1].isalpha() for cell in cells) * (separator != " ")
-                known = recognised(named, self._columns)
-                known *= separator != " " or (known > 1 and not any(x in "".join(lines[-3:]) for x in ",;\t|"))
-                score = known, (words if known < 2 else 0), -index
-                if line.strip() and (best is None or score > best[0]):
-                    best = score, index, separator
-        if best is None:
+            for separator in _SEPARATORS if spaced else _SEPARATORS[:-1]:
+                if line.strip() and (separator in line or separator == ","):
+                    cells = self._cells_of(line.lstrip("# "), separator)
+                    words = [cell for cell in cells if cell.strip()[:1].isalpha()]
+                    known = recognised(cells if words or not index else [], self._columns)
+                    candidates.append((known if known > 1 else 0, len(words) * (known < 2), -index, known, separator))
+        if not candidates:
             raise InputError(f"{self.name} has no header; put the names of its columns in the first line.")
-        return best[0][0], best[1], best[2]
+        *_, index, known, separator = max(candidates, key=lambda candidate: candidate[:3])
+        return known, -index, separator
 
     @staticmethod
     def _cells_of(line: str, separator: str) -> list[str]:
@@ -228,7 +226,7 @@ class TextTable:
         return "\n".join([body, *tail[:kept], ""])
 
 
-def is_blank(column: pa.ChunkedArray) -> pa.Array:
+def _blank(column: pa.ChunkedArray) -> pa.Array:
     """Flags the cells that are null, or text with nothing in it."""
     if column.type != pa.string():
         return column.is_null().combine_chunks()

@@ -2,13 +2,15 @@
 
 import re
 import warnings
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lit_qd.datasets.readers.cells import Cells, is_text
+from lit_qd.datasets.readers.cells import Cells, Column, is_text
 from lit_qd.datasets.readers.columns import Columns
+from lit_qd.datasets.readers.names import FLAGS
 from lit_qd.datasets.readers.rows import Rows
 from lit_qd.errors import InputError
 
@@ -19,52 +21,79 @@ _ZONE = r"(?:Z|UTC|GMT|(?<= )[A-Z]{2,3}T|([+-])(\d\d)(?::?(\d\d))?)$"
 _COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
 
 
-def read_times(rows: Rows, stamps: list[pa.Array], columns: Columns) -> None:
-    """Replace the field `time`, which holds places in `stamps`. Blank cells become NaN."""
-    places, label = rows.fields["time"], " ".join(rows.found["time"])
-    if len({each.type for each in stamps}) > 1:
-        stamps = [each.cast(pa.string()) for each in stamps]
-    try:
-        reader = _Reader(rows.name, label, columns)
-        wall, offset = reader.seconds(pa.concat_arrays(stamps))
-    except InputError:
-        if "time" in columns.named or not rows.fields.keys() & {"episode", "terminated", "truncated", "done", "last"}:
-            raise
-        rows.disuse("time")  # Nothing needs it.
-        return
-    stamps.clear()
-    rows.fields["time"], rows.dates = wall[places], reader.dates
-    if offset is not None and np.ptp(offset):
-        rows.fields["instant"] = (wall - offset)[places]
-    rows.notes += reader.notes
+Seconds = tuple[np.ndarray, np.ndarray]  # On the wall clock, and how far that is ahead of UTC where the stamps say.
 
 
-class _Reader:
+class Stamps:
+    """One column of times, block by block. Forms that only the whole column can settle wait until it is there."""
+
     def __init__(self, name: str, label: str, columns: Columns) -> None:
         self.name, self.label, self.format, self.stated = name, label, columns.time_format, "time" in columns.named
         self.missing, self.dates, self.notes = columns.missing_words, True, list[str]()
+        self._blocks: list[Seconds | pa.Array] = []
+        self._count = 0
 
-    def seconds(self, column: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
-        """The wall clock, and how far it is ahead of UTC if the stamps say."""
+    def add(self, parts: list[Column]) -> np.ndarray:
+        """Take a block, or its dates and its times of day. Returns places that `resolve` turns into seconds."""
+        flat = [pa.array(part.ravel(), from_pandas=True) if isinstance(part, np.ndarray) else part for part in parts]
+        column = flat[0] if len(flat) == 1 else pc.binary_join_element_wise(*(x.cast(pa.string()) for x in flat), " ")
+        self._blocks.append(self._exactly(column) or column)
+        self._count += len(column)
+        return np.arange(self._count - len(column), self._count, dtype=np.uint32).reshape(
+            getattr(parts[0], "shape", -1)
+        )
+
+    def resolve(self, rows: Rows) -> None:
+        """Replace the field `time`. Blank cells become NaN."""
+        blocks, self._blocks = self._blocks, []
+        if waiting := [index for index, block in enumerate(blocks) if isinstance(block, pa.Array)]:
+            columns: list[pa.Array] = [blocks[index] for index in waiting]
+            if len({column.type for column in columns}) > 1:
+                columns = [column.cast(pa.string()) for column in columns]
+            try:
+                whole = self._guessed(pa.concat_arrays(columns))
+            except InputError:
+                if self.stated or not rows.fields.keys() & {"episode", *FLAGS}:
+                    raise
+                rows.disuse("time")  # Nothing needs it.
+                return
+            bounds = np.cumsum(list(map(len, columns)))
+            for index, wall, offset in zip(waiting, *(np.split(each, bounds) for each in whole)):
+                blocks[index] = wall, offset
+        places, offsets = rows.fields["time"], np.concatenate([offset for _, offset in blocks])
+        rows.fields["time"], rows.dates = np.concatenate([wall for wall, _ in blocks])[places], self.dates
+        if np.ptp(offsets):
+            rows.fields["instant"] = rows.fields["time"] - offsets[places]
+        rows.notes += self.notes
+
+    def _exactly(self, column: pa.Array) -> Seconds | None:
+        """Times that are stored as such, or written as ISO 8601 has them."""
+        offset = np.zeros(len(column), np.int32)
         if pa.types.is_timestamp(column.type) and column.type.tz:
             wall = _seconds(pc.local_timestamp(column))
             return wall, np.nan_to_num(wall - _seconds(column)).round()
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            return _seconds(column), None
+            return _seconds(column), offset
         if pa.types.is_duration(column.type):
             self.dates = False
-            return _numbers(column.cast(pa.int64())) * UNITS[column.type.unit], None
-        if not len(filled := column.drop_null()) or pa.types.is_nested(column.type):
+            return _numbers(column.cast(pa.int64())) * UNITS[column.type.unit], offset
+        if self.format or not is_text(column) or not re.match(r"\s*\d{4}-\d\d-\d\d", first := _first(column)):
+            return None
+        text, offset = _without_zones(column, first)
+        try:
+            return _seconds(pc.if_else(pc.equal(text, ""), None, text).cast(pa.timestamp("ns"))), offset
+        except pa.ArrowInvalid:
+            return None
+
+    def _guessed(self, column: pa.Array) -> Seconds:
+        if pa.types.is_nested(column.type) or not (first := _first(column)):
             raise InputError(f"In {self.name}, {self.label!r} holds no times; give one in each row.")
-        first = next((cell for cell in map(str.strip, filled[:100].cast(pa.string()).to_pylist()) if cell), "")
         numeric = re.fullmatch(r"[+-]?\d*[.,]?\d*([eE][+-]?\d+)?", first) and not re.fullmatch(_COMPACT, first)
         if self.format in UNITS or (numeric and not self.format):
             commas = is_text(column) and pc.any(pc.match_substring(column, ",")).as_py()
             numbers = Cells(self.name, self.missing, "," if commas else ".").numbers(column, self.label, precise=True)
-            return self._of_numbers(numbers), None
-        text, offset = pc.utf8_trim_whitespace(column.cast(pa.string())), None
-        if re.search(rf":\d\d([.,]\d+)? ?([AP]M )?{_ZONE}", first):
-            text, offset = _without_zones(text)
+            return self._of_numbers(numbers), np.zeros(len(column), np.int32)
+        text, offset = _without_zones(column.cast(pa.string()), first)
         return self._of_text(text, first), offset
 
     def _of_numbers(self, numbers: np.ndarray) -> np.ndarray:
@@ -87,11 +116,6 @@ class _Reader:
         return numbers * UNITS[self.format or "s"]
 
     def _of_text(self, text: pa.Array, first: str) -> np.ndarray:
-        if not self.format and re.match(r"\d{4}-\d\d-\d\d", first):
-            try:  # Arrow reads ISO 8601 many times faster than pandas.
-                return _seconds(text.cast(pa.timestamp("ns")))
-            except pa.ArrowInvalid:
-                pass
         import pandas as pd
 
         cells = pd.Series(text.to_numpy(zero_copy_only=False), dtype=object)
@@ -101,11 +125,8 @@ class _Reader:
             spans = pd.to_timedelta(cells.str.replace(",", ".") + padding, errors="coerce")
             readings = {"": spans.dt.total_seconds().to_numpy()}
         else:
-            orders = (
-                (False,)
-                if self.format or re.match(r"\d{4}", first) or re.search("[a-z]{3}", first, re.I)
-                else (False, True)
-            )
+            plain = self.format or re.match(r"\d{4}", first)
+            orders = [False] if plain else [False, True]
             readings = dict(self._of_dates(cells, day_first) for day_first in orders)
         failures = {layout: np.flatnonzero(np.isnan(x) & cells.notna().to_numpy()) for layout, x in readings.items()}
         if not (whole := {layout: readings[layout] for layout, failed in failures.items() if not len(failed)}):
@@ -119,12 +140,12 @@ class _Reader:
             self.notes.append(f"Dates are read as {layout}.")
         return whole[layout]
 
-    def _of_dates(self, cells: "object", day_first: bool) -> tuple[str, np.ndarray]:
+    def _of_dates(self, cells: Any, day_first: bool) -> tuple[str, np.ndarray]:
         """A few forms may be mixed, since programs leave out a time of 0:00 and a fraction of 0."""
         import pandas as pd
 
-        left, layouts = pd.Series(cells).dropna(), list[str]()
-        seconds = np.full(len(cells), np.nan)  # type: ignore[arg-type]
+        left, layouts = cells.dropna(), list[str]()
+        seconds = np.full(len(cells), np.nan)
         while len(left) and len(layouts) < 4 and (layout := self.format or _layout(left.iloc[0], day_first)):
             try:
                 parsed = pd.to_datetime(left, format=layout.removesuffix("%z").strip(), errors="coerce")
@@ -165,8 +186,16 @@ def _layout(cell: str, day_first: bool) -> str | None:
     return layout.replace("%H", "%I") + f"{half_day[1]}%p" if half_day else layout
 
 
-def _without_zones(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+def _first(column: pa.Array) -> str:
+    """The first cell that is not blank."""
+    return next(filter(None, (str(cell).strip() for cell in column.drop_null())), "")
+
+
+def _without_zones(text: pa.Array, first: str) -> tuple[pa.Array, np.ndarray]:
     """The stamps without what follows the time of day, and the offset that this gives, in seconds."""
+    text = pc.ascii_trim_whitespace(text)
+    if not re.search(rf":\d\d([.,]\d+)? ?([AP]M )?{_ZONE}", first):
+        return text, np.zeros(len(text), np.int32)
     endings = pc.utf8_slice_codeunits(text, -7).fill_null("").dictionary_encode()
     matches = [re.search(f" ?{_ZONE}", ending) for ending in endings.dictionary.to_pylist()]
     index = endings.indices.to_numpy()
