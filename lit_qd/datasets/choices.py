@@ -54,10 +54,10 @@ def count_choices(log: Log, spaces: Spaces, of_env: Spaces | None, columns: Colu
     parts = [np.unique(column, return_inverse=True) for column in log.action.T]
     words = log.words if any(log.words) else [[]] * len(parts)
     seen = [[said[int(x)] if said else _code(x) for x in levels] for (levels, _), said in zip(parts, words)]
-    if math.prod(map(len, seen)) > MOST_VALUES or any(len(x) > MOST_COUNTED and float in map(type, x) for x in seen):
+    if math.prod(map(len, seen)) > MOST_VALUES or any(len(x) > MOST_COUNTED and any(map(_measured, x)) for x in seen):
         raise InputError(
             f"The actions of {log.name} take {' × '.join(f'{len(x):,}' for x in seen)} values, which is too many for "
-            "choices. Use a few whole numbers or words for each, or set discrete: false in columns."
+            "choices. Write plain numbers, listing any words for no reading under missing in columns; or a few codes."
         )
     if of_env:
         values = [list(part) for part in Choices(of_env).parts]
@@ -83,6 +83,11 @@ def count_choices(log: Log, spaces: Spaces, of_env: Spaces | None, columns: Colu
 
 def _code(number: np.floating) -> int | float:
     return int(number) if number % 1 == 0 else float(str(number))
+
+
+def _measured(value: int | float | str) -> bool:
+    """Whether it looks like a quantity, as 0.5 and `20 kW` do."""
+    return isinstance(value, float) or (isinstance(value, str) and value.lstrip("+-")[:1].isdigit())
 
 
 def _with_values(spaces: Spaces, values: Values) -> Spaces:

@@ -1,6 +1,7 @@
 """Transitions in memory."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -179,7 +180,7 @@ class Dataset:
             reward_max=self.reward.max().item(),
             reward_std=self.reward.std(correction=0).item(),
             reward_magnitude=self.reward.double().square().mean().sqrt().item(),
-            mean_return=self.episode_returns.mean().item(),
+            mean_return=math.nan if (mean := self.mean_return) is None else mean,
         )
         return Profile(self.spaces, self.task, statistics, self.references, self.sources, objectives=self.objectives)
 

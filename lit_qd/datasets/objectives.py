@@ -36,6 +36,8 @@ class Steps:
         for name, shift in formula.references:
             if name not in known and not (extras and name in self.extras):
                 raise self._unknown(formula, name, known)
+            if shift < 0 and not self.log.ordered:
+                raise InputError(f"The rows of {self.log.name} are in no order, so leave prev out of {formula.text!r}.")
             if shift > (name in self.obs):
                 raise InputError(
                     f"The formula for {formula.role}, {formula.text!r}, looks ahead at {name!r}. Use next once at "

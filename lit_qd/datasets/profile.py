@@ -19,7 +19,7 @@ class Statistics:
     reward_max: float
     reward_std: float
     reward_magnitude: float  # The root mean square.
-    mean_return: float  # NaN if the transitions are in no order.
+    mean_return: float  # NaN if there are no rewards, or the transitions are in no order.
 
 
 @dataclass(frozen=True)

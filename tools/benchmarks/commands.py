@@ -34,6 +34,8 @@ def commands(root: Path, wanted: Wanted) -> None:
             shutil.rmtree(output, ignore_errors=True)
             row(name, seconds, *apart(_call, function, subject, settings))
             shutil.rmtree(output, ignore_errors=True)
+    if wanted(name := "Load 1,000,000 steps, CSV, by pyarrow.csv.read_csv alone"):
+        row(name, None, *apart(_parse, _log(root, 10**6, "csv")))
     if wanted(name := "Entropy of 100,000 × 24 samples"):
         row(name, None, *apart(_entropy))
     if wanted(name := "Act 1000 times, all five agents"):
@@ -50,6 +52,8 @@ def _works(root: Path, output: Path) -> Iterator[Work]:
                 functools.partial(_log, root, steps, suffix),
                 {},
             )
+    export = functools.partial(_export, root, 10**6)
+    yield "Load 1,000,000 steps, a historian's CSV", "load_dataset", export, {"columns": root / "export.yaml"}
     for episodes in 1, 50:
         yield f"Evaluate, {episodes} × 5 episodes", "evaluate", run, {"episodes": episodes}
     for steps in 10_000, 500_000:
@@ -99,6 +103,20 @@ def _log(root: Path, steps: int, suffix: str) -> Path:
         with h5py.File(path, "w") as file:
             file.update(arrays)
     return path
+
+
+def _export(root: Path, steps: int) -> Path:
+    """Five tags and a timestamp. Its mapping is written beside it."""
+    values = np.random.default_rng(0).normal(20, 1, (5, steps)).round(2)
+    stamps = np.datetime64("2020-01-01T00:00:00") + 300 * np.arange(steps)
+    pyarrow.csv.write_csv(pyarrow.table([stamps, *values], ["time", *"abcde"]), root / "export.csv")
+    mapping = "time: time", "obs: [a, b]", "exogenous: [c, d]", "action: e", "reward: -abs(next(a) - c)"
+    (root / "export.yaml").write_text("\n".join([*mapping, "episode_steps: 288"]))
+    return root / "export.csv"
+
+
+def _parse(path: Path) -> tuple[float, float]:
+    return measured(functools.partial(pyarrow.csv.read_csv, path))
 
 
 def _explored(root: Path, domain: str, steps: int) -> Path:

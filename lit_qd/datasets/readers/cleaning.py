@@ -16,10 +16,12 @@ from lit_qd.datasets.readers.rows import Rows
 from lit_qd.errors import InputError
 from lit_qd.formulas import Formula
 
-# What loggers write in place of a reading. Each may also be negative.
+# What loggers write in place of a reading.
 _NINES = [10**digits - end for digits in range(3, 9) for end in (1, 0.75, 0.1)]  # 999, 999.25, 999.9, 9999, …
-_CODES = np.array([*_NINES, 2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32], np.float32)
-FAR, FAR_REWARD = 100, 10_000  # An outlier is this many times further from the median than any other value.
+_CODES = np.outer([1, -1], [*_NINES, 2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32]).ravel()
+_CODES = np.append(_CODES, [-99, -99.9, -99.99]).astype(np.float32)
+# An outlier is this many times further from the median than any other value. Rewards have bonuses, so need more.
+FAR, VERY_FAR = 30, 10_000
 _SPELLINGS = {True: ("true", "on", "yes"), False: ("false", "off", "no")}  # YAML reads these words as flags.
 
 
@@ -80,7 +82,7 @@ def _number(value: object) -> float:
 
 
 def _among(values: np.ndarray, words: dict[object, int] | None, wanted: list[object]) -> np.ndarray:
-    numbers = list(map(_number, wanted))
+    numbers = [number for number in map(_number, wanted) if not math.isnan(number)]
     if words is None:
         return np.isin(values, np.array(numbers, values.dtype if values.dtype.kind == "f" else float))
     spelled = {text for x in wanted for text in (_SPELLINGS[x] if isinstance(x, bool) else [str(x).strip().lower()])}
@@ -131,7 +133,7 @@ def require_no_outliers(rows: Rows, columns: Columns) -> None:
         middle, spread = sample[len(sample) // 2], sample[len(sample) * 3 // 4] - sample[len(sample) // 4]
         extremes = np.array([_reduced(np.fmin, values), _reduced(np.fmax, values)], float)
         with np.errstate(over="ignore"):
-            coded = np.isin(abs(extremes).astype(np.float32), _CODES).any(0)
+            coded = np.isin(extremes.astype(np.float32), _CODES).any(0)
         for place in np.flatnonzero(coded | (abs(extremes - middle).max(0) > FAR / 2 * spread)).tolist():
             # A reward may well be far larger at an episode's end than anywhere else.
             exempt = rows.ends() if role == "reward" else None
@@ -158,19 +160,17 @@ def _outlier(values: np.ndarray, exempt: np.ndarray | None) -> int | None:
     levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     if len(levels) < 2 or counts.sum() < 20:
         return None
-    coded = np.isin(abs(levels).astype(np.float32), _CODES)
+    coded = np.isin(levels.astype(np.float32), _CODES)
     rest, suspects = levels[~coded].astype(float), levels[:0]
     if len(rest):
         beyond = np.maximum(rest[0] - levels, levels - rest[-1])
         suspects = levels[coded & (beyond > 2 * np.ptp(rest))]
     away = abs(levels.astype(float) - levels[np.searchsorted(counts.cumsum(), counts.sum() / 2)])
     order = np.argsort(away)[-4:]  # Three outliers at most, and the furthest of the others.
+    factor = FAR if exempt is None and len(levels) > 10 else VERY_FAR  # Few levels say little about their range.
     for inner, outer in zip(away[order], range(1, len(order))):
         far = order[outer:]
-        if (
-            0 < inner * (FAR if exempt is None else FAR_REWARD) < away[far[0]]
-            and counts[far].sum() <= counts.sum() / 20
-        ):
+        if 0 < inner * factor < away[far[0]] and counts[far].sum() <= counts.sum() / 20:
             suspects = np.append(suspects, levels[far])
     found = np.isin(values, suspects) & (True if exempt is None else ~exempt)
     return int(found.argmax()) if found.any() else None

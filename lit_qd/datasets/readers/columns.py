@@ -1,5 +1,6 @@
 """The `columns` setting: what a user says about a source."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -45,6 +46,7 @@ def columns_setting(setting: Mapping[str, Any] | str | Path | None) -> dict[str,
     raise InputError(f"columns is {str(setting)!r}; give a YAML file, or a mapping such as {{obs: [a, b], action: c}}.")
 
 
+@functools.lru_cache(1 << 14, typed=True)
 def plain(name: object) -> str:
     """A name without the differences that typing makes: letter case, and spaces or hyphens for underscores."""
     return re.sub(r"[\s\-]+", "_", str(name).strip().lower())

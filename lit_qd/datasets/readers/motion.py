@@ -29,7 +29,7 @@ def _moves(obs: np.ndarray, index: np.ndarray, ahead: int = 1) -> np.ndarray:
 
 def drop_unfilled(rows: Rows) -> None:
     """A buffer that was saved before it was full ends in rows of zeros, as a padded episode does."""
-    roles = rows.fields.keys() & {"obs", "next_obs", "action", "reward", "time", *ENDINGS}
+    roles = rows.fields.keys() & {"obs", "next_obs", "action", "reward", "time", "step", *ENDINGS}
     ends = rows.changes("part")
 
     def empty(index: np.ndarray | slice) -> np.ndarray:

@@ -7,6 +7,7 @@ from lit_qd.datasets.readers.rows import ENDINGS, Rows
 from lit_qd.errors import InputError
 
 GAP = 1.5  # A stride of more than this many usual ones is a gap.
+FEW = 0.05  # Rows with no time of their own are dropped up to this share, and refused beyond it.
 HOUR = 3600
 _REVERSED = "The table has its newest row first, so it is read from the bottom."
 
@@ -66,6 +67,9 @@ def _groups(rows: Rows) -> np.ndarray:
 
 
 def _by_clock(rows: Rows, role: str, optional: bool) -> float | None:
+    if role == "time" and not optional and 0 < (blank := np.isnan(rows.fields[role])).mean() < FEW:
+        rows.notes.append(f"Dropped {blank.sum():,} rows that have no time, the first at {rows.place(blank.argmax())}.")
+        rows.take(np.flatnonzero(~blank))
     clock = rows.fields.get("instant", rows.fields[role]).astype(np.float64, copy=False)
     if optional and not (np.isfinite(clock).all() and np.ptp(clock)):
         raise _NoClock
@@ -108,7 +112,7 @@ def _sorted(
 
     moves, inside = strides()
     falls = np.count_nonzero(inside & (moves < 0))
-    if falls > 3 * np.count_nonzero(inside & (moves > 0)) and not (role == "step" and numbered):
+    if falls > 3 * np.count_nonzero(inside & (moves >= 0)) and not (role == "step" and numbered):
         part = rows.fields.get("part", np.zeros(len(rows), np.int8))
         order = np.lexsort([-np.arange(len(rows)), part])
         _, first, group = np.unique(group[order], return_index=True, return_inverse=True)
@@ -155,7 +159,7 @@ def _drop_repeats(rows: Rows, role: str, stride: float | None) -> None:
         twice = repeats()
     if not len(twice):
         return
-    if role == "step" or len(twice) > len(rows) / 20:
+    if role == "step" or len(twice) > FEW * len(rows):
         first, second = (rows.place(twice[0] + shift).removeprefix("row ") for shift in (0, 1))
         raise InputError(
             f"In {rows.name}, rows {first} and {second} (counted from 0) have "

@@ -88,7 +88,7 @@ def _sheets(path: Path, name: str, columns: Columns) -> list[TextTable]:
             for sheet in book.sheet_names:
                 csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
                     [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
-                    for row in book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+                    for row in book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
                 )
                 if text.getvalue().strip(",\n"):
                     label = f"{name} (sheet {sheet})" if len(book.sheet_names) > 1 else name

@@ -20,7 +20,7 @@ from lit_qd.errors import InputError
 
 OPENING_LINES = 50  # The header must be among these.
 SAMPLED_LINES = 100
-CHUNK = 1 << 21  # Characters.
+CHUNK = 1 << 21  # Characters, for every 64 columns.
 _SEPARATORS = ",;\t| "
 _DATUM = re.compile(r"[^A-DF-SU-Ya-df-z]*\d[^A-DF-SU-Ya-df-z]*")  # A number, a date or a vector, but no unit.
 _SUMMARY = re.compile(r"(grand )?totals?|sum|average|mean|min|max|count")
@@ -45,10 +45,12 @@ class TextTable:
         width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(self.names)
         if not "".join(cell for row in [*rows, self.names] for cell in row[min(width, len(self.names)) :]).strip():
             self.names = (self.names + [""] * width)[:width]
-        self._rows = [row for row in rows if len(row) == len(self.names)]
+        self._places = {name: place for place, name in reversed([*enumerate(self.names)])}
+        self._chunk_size = CHUNK * max(1, len(self.names) // 64)
+        self._rows = [row for row in rows if len(row) == len(self.names) and row != self.names]
 
     def sample(self, label: str) -> pa.Array:
-        place = self.names.index(label)
+        place = self._places[label]
         return pa.array([row[place] for row in self._rows], pa.string())
 
     def settle_decimal(self, numeric: list[str]) -> None:
@@ -66,7 +68,7 @@ class TextTable:
         number = re.compile(rf"\s*[+-]?\d*[{self.cells.decimal}]?\d*([eE][+-]?\d+)?\s*|{'|'.join(BLANKS)}", re.I)
         types = {}
         for label, kind in kinds.items():
-            cells = {row[self.names.index(label)] for row in self._rows}.difference(self._columns.missing_words)
+            cells = {row[self._places[label]] for row in self._rows}.difference(self._columns.missing_words)
             flags = kind != pa.string() and {cell.lower() for cell in cells} <= {"true", "false", ""}
             types[label] = kind if all(map(number.fullmatch, cells)) else pa.bool_() if flags else pa.string()
         return self._blocks(types)
@@ -94,7 +96,7 @@ class TextTable:
                 file.readline()
             chunk = self._chunk(file)
             while following := self._chunk(file):
-                if len(following) < CHUNK // 64:  # A footer must not be left on its own.
+                if len(following) < self._chunk_size // 8:  # A footer must not be left on its own.
                     chunk += following
                 else:
                     yield chunk
@@ -104,7 +106,7 @@ class TextTable:
 
     def _chunk(self, file: TextIO) -> str:
         """Whole lines, which do not end inside a quoted cell."""
-        parts = [file.read(CHUNK), file.readline()]
+        parts = [file.read(self._chunk_size), file.readline()]
         quotes = sum(part.count('"') for part in parts if '"' in part)
         while quotes % 2 and parts[-1] and len(parts) < 1000:
             parts.append(file.readline())
@@ -113,12 +115,14 @@ class TextTable:
 
     def _parse(self, chunk: str, types: dict[str, pa.DataType], misshapen: Callable[[Any], str] | None = None) -> Any:
         # Arrow knows columns by position, since those that are not read may have blank or repeated names.
-        places = {str(self.names.index(label)): kind for label, kind in types.items()}
+        places = {str(self._places[label]): kind for label, kind in types.items()}
         nulls = [*BLANKS, *(word.upper() for word in BLANKS), "NaN", *self._columns.missing_words]
         return pa.csv.read_csv(
             pa.BufferReader(chunk.encode()),
             pa.csv.ReadOptions(
-                use_threads=misshapen is None, column_names=[*map(str, range(len(self.names)))], block_size=CHUNK // 4
+                use_threads=misshapen is None,
+                column_names=[*map(str, range(len(self.names)))],
+                block_size=self._chunk_size // 4,
             ),
             pa.csv.ParseOptions(
                 delimiter=self._separator, newlines_in_values='"' in chunk, invalid_row_handler=misshapen
@@ -210,12 +214,14 @@ class TextTable:
         """Up to five last lines that each begin with a word of their own, where the rows begin with numbers."""
         body, *tail = chunk.rstrip(f"\n{_SEPARATORS}").rsplit("\n", 12)
         first = [next(iter(self._cells_of(line, self._separator)), "").strip().lower() for line in tail]
-        numbered = all(re.match(r"[-+−\[(.]*\d", row[0].strip()) for row in self._rows[: max(1, len(self._rows) - 5)])
+        opening = [row[0] for row in self._rows[: max(1, len(self._rows) - 5)]]
+        numbered = all(re.match(r"\s*[-+−\[(.]*\d", cell) for cell in opening)
+        usual = {word.strip().lower() for word in [*self._columns.missing_words, *opening]}
         kept = len(tail)
         while kept > max(0, len(tail) - 5):
             word = first[kept - 1]
             foreign = numbered and re.match(r"[^\W\d]|[#`*]", word) and word not in BLANKS
-            own = first.count(word) == 1 and word not in map(str.lower, self._columns.missing_words)
+            own = first.count(word) == 1 and word not in usual
             if tail[kept - 1].strip(_SEPARATORS) and not (own and (foreign or _SUMMARY.fullmatch(word))):
                 break
             kept -= 1
