@@ -1,14 +1,13 @@
 """Small logs as columns, and ways to save them."""
 
 import csv
+import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import lit_qd
-from lit_qd.datasets.assembly import assemble
-from lit_qd.datasets.readers.columns import Columns
-from lit_qd.datasets.readers.tables import read_tables
 
 
 def slider(lengths=(25,) * 12, seed=0):
@@ -46,9 +45,11 @@ def read(columns, **mapping):
 
 
 def files(*names, **mapping):
-    """Several files as one source."""
-    columns = Columns.parse(mapping)
-    return assemble([read_tables([*map(Path, names)], "logs", columns)], None, columns)
+    """Copies of several files, in a folder that is read as one source."""
+    folder = Path(tempfile.mkdtemp(dir="."))
+    for index, name in enumerate(names):
+        shutil.copy(name, folder / f"{index}-{name}")
+    return lit_qd.load_dataset(folder, columns=mapping)
 
 
 def assert_same(dataset, expected):

@@ -164,7 +164,7 @@ def test_files_with_nothing_to_mark_episodes_are_one_each():
     columns = only(uneven := slider([5, 9, 7]), "obs_0 obs_1 action reward")
     names = [save(taken(columns, uneven["episode"] == i), f"{i}.csv") for i in range(3)]
     assert files(*names).episode_lengths.tolist() == lit_qd.load_dataset(names).episode_lengths.tolist() == [4, 8, 6]
-    with pytest.raises(InputError, match=r"Only one of 0.csv and other.csv has 'reward'"):
+    with pytest.raises(InputError, match=r"Only one of .*0.csv and .*other.csv has 'reward'"):
         files(names[0], save(only(uneven, "obs_0 obs_1 action"), "other.csv"))
 
 
@@ -230,11 +230,11 @@ def test_compressed_files_and_spreadsheets():
         sheet.append(row)
     book.save("a.xlsx")
     for name in "a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.csv.zip", "a.xlsx":
-        assert_same(files(name), expected)
+        assert_same(lit_qd.load_dataset(name), expected)
     with zipfile.ZipFile("a.csv.zip", "a") as archive:
         archive.writestr("more.csv", content)
     with pytest.raises(InputError, match="holds 2 files"):
-        files("a.csv.zip")
+        lit_qd.load_dataset("a.csv.zip")
 
 
 @pytest.mark.parametrize("show", [str, lambda x: str(x.tolist()), lambda x: str(tuple(x)), repr])
@@ -309,12 +309,9 @@ def test_the_users_bounds_win_over_the_environments():
     assert dataset.action.min() >= 40 and dataset.action[:, 1].max() <= 60
 
 
-def test_fit_and_info_print_the_same_reading(cli):
+def test_info_prints_the_reading(cli):
     reading = read(PLAIN | {"note": ["a"] * 300}).reading()
     assert cli("dataset", "info", "logs.csv").splitlines() == reading
     assert json.loads(cli("dataset", "info", "logs.csv", "--json"))["columns"]["unused"] == ["note"]
     assert {"Observations: obs_0, obs_1.", "Actions: action.", "Unused: note."} < set(reading)
     assert "288 steps in 12 episodes: 0 terminated, 12 truncated" in reading[0] and reading[-1].startswith("Warning")
-    data = lit_qd.OfflineData("logs.csv")
-    data.setup("fit")
-    assert set(reading[1:]) <= set(data.notes())

@@ -94,6 +94,12 @@ def test_parquet_with_plain_and_list_columns():
     assert_clean(lit_qd.load_dataset("lists.parquet"))
 
 
+def test_images_beside_the_columns_of_a_parquet_file_are_left_unread():
+    header, rows = without("terminated")
+    pq.write_table(pa.table(dict(zip(header, zip(*rows[1:]))) | {"camera": [b"\xff\xd8"] * 4}), "a.parquet")
+    assert lit_qd.load_dataset("a.parquet").columns["unused"] == ["camera"]
+
+
 OWN = ["Batch", "Tick", "Level [m]", "Level rate", "Valve", "Profit", "Alarm"]
 
 

@@ -20,13 +20,16 @@ from lit_qd.envs.spaces import named_parts
 from lit_qd.errors import InputError
 
 
-def read_arrays(name: str, arrays: Mapping[str, Any] | Sequence[Mapping[str, Any]], columns: Columns) -> Log:
+def read_arrays(
+    name: str, arrays: Mapping[str, Any] | Sequence[Mapping[str, Any]], columns: Columns, part_names: Sequence[str] = ()
+) -> Log:
     """Read from anything that maps names to arrays, or to dictionaries of them. Vectors not used are never loaded.
 
-    A list holds one such mapping for each file or episode. Their rows are joined before any doubt is settled.
+    A list holds one such mapping for each file or episode, which errors call by `part_names`. Their rows are joined
+    before any doubt is settled.
     """
     parts = arrays if isinstance(arrays, Sequence) else [arrays]
-    names = [f"part {index} of {name}" for index in range(len(parts))] if len(parts) > 1 else [name]
+    names = part_names or ([f"part {index} of {name}" for index in range(len(parts))] if len(parts) > 1 else [name])
     tables = (_Arrays(own, part, columns) for own, part in zip(names, parts))
     rows = gather(name, tables, columns, functools.partial(_arranged, columns))
     action = rows.fields["action"]
@@ -53,6 +56,8 @@ class _Arrays:
         ):
             for key in self.names:
                 self._open(key)
+        kinds = {key: getattr(getattr(x, "dtype", None), "kind", "f") for key, x in self.stored.items()}
+        self.opaque = {key for key, kind in kinds.items() if kind in "OSV" and not hasattr(self.stored[key], "iloc")}
 
     def _open(self, path: str) -> None:
         for key in self.stored[path] if isinstance(self.stored[path], Mapping) else ():

@@ -18,7 +18,8 @@ from lit_qd.formulas import Formula
 
 # What loggers write in place of a reading.
 _NINES = [10**digits - end for digits in range(3, 9) for end in (1, 0.75, 0.1)]  # 999, 999.25, 999.9, 9999, …
-_CODES = np.outer([1, -1], [*_NINES, 2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32]).ravel()
+_LARGEST = [2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32, *10.0 ** np.arange(9, 39), np.finfo(np.float32).max]
+_CODES = np.outer([1, -1], _NINES + _LARGEST).ravel()
 _CODES = np.append(_CODES, [-99, -99.9, -99.99]).astype(np.float32)
 # An outlier is this many times further from the median than any other value. Rewards have bonuses, so need more.
 FAR, VERY_FAR = 30, 10_000

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -26,16 +26,16 @@ class Table(Protocol):
 
     Attributes:
         leaves: The paths inside its groups.
+        opaque: Columns of bytes or objects, such as images, which are not looked into unless they are used.
         notes: What it skipped.
     """
 
     name: str
     names: list[str]
     cells: Cells
+    leaves: list[str]
+    opaque: set[str]
     notes: list[str]
-
-    @property
-    def leaves(self) -> Sequence[str]: ...
 
     def sample(self, label: str) -> Column:
         """A column's first rows."""
@@ -63,7 +63,7 @@ def gather(
 ) -> Rows:
     """`arrange` brings a block's arrays to one entry for each row, where they may have other shapes."""
     first = next(tables := iter(tables))
-    header = Header(first.name, first.names, functools.partial(_holds_numbers, first), list(first.leaves))
+    header = Header(first.name, first.names, functools.partial(_holds_numbers, first), first.leaves)
     found = header.find(columns)
     rows = Rows(name, found, header.unused(found))
     if not ({"terminated", "done"} & {*found, *columns.named}):
@@ -71,7 +71,7 @@ def gather(
     gatherer, unused = _Gatherer(rows, first, columns), dict.fromkeys(rows.unused)
     for table in itertools.chain([first], tables):
         own = found if table.names == first.names else _same_columns(table, first, found, columns)
-        unused |= dict.fromkeys(Header(table.name, table.names, bool, list(table.leaves)).unused(own))
+        unused |= dict.fromkeys(Header(table.name, table.names, bool, table.leaves).unused(own))
         gatherer.read(table, own, arrange)
         rows.notes += [note for note in table.notes if note not in rows.notes]
     used = {label for labels in rows.found.values() for label in labels}
@@ -81,6 +81,8 @@ def gather(
 
 def _numbers(table: Table, label: str) -> np.ndarray | None:
     """A column's first values, if it has one number in each row."""
+    if label in table.opaque:
+        return None
     sample = table.sample(label)
     for decimal in ".,":
         try:
@@ -105,7 +107,7 @@ def _holds_flags(table: Table, label: str) -> bool:
 
 def _same_columns(table: Table, first: Table, found: Found, columns: Columns) -> Found:
     """A later file's own spelling of the first one's columns."""
-    own = Header(table.name, table.names, functools.partial(_holds_numbers, table), list(table.leaves)).find(columns)
+    own = Header(table.name, table.names, functools.partial(_holds_numbers, table), table.leaves).find(columns)
     spelled = {role: {plain(label): label for label in labels} for role, labels in own.items()}
     for role in found.keys() | own.keys():
         if odd := {*map(plain, found.get(role, []))} ^ {*spelled.get(role, [])}:

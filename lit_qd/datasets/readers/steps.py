@@ -62,6 +62,8 @@ def _names(rows: Rows, columns: Columns, role: str) -> list[str]:
     """A name for each number of a role. Arrays have none, unless the mapping gives some."""
     if not (rows.scalars or columns.short_names or "exogenous" in rows.fields):
         return []
+    if role not in columns.short_names and len(rows.found[role]) == 1 < rows.widths[role][0]:
+        return [f"{role}_{index}" for index in range(rows.widths[role][0])]
     stems = columns.short_names.get(role) or [label.strip() for label in rows.found[role]]
     return [stem + f"_{i}" * (width > 1) for stem, width in zip(stems, rows.widths[role]) for i in range(width)]
 

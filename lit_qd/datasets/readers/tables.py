@@ -105,11 +105,11 @@ def _sheets(path: Path, name: str, columns: Columns) -> list[TextTable]:
 
 
 class _Parquet:
-    leaves: tuple[str, ...] = ()
-
     def __init__(self, name: str, file: pa.parquet.ParquetFile, columns: Columns) -> None:
         self.name, self.names, self._file, self._decimal = name, file.schema_arrow.names, file, columns.decimal
         self.cells, self.notes = Cells(name, columns.missing_words), list[str]()
+        self.leaves = list[str]()
+        self.opaque = {x.name for x in file.schema_arrow if pa.types.is_nested(x.type) or "binary" in str(x.type)}
 
     def sample(self, label: str) -> pa.Array:
         first = next(self._file.iter_batches(SAMPLED_LINES, columns=[label]), None)

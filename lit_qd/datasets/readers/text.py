@@ -29,11 +29,10 @@ _SUMMARY = re.compile(r"(grand )?totals?|sum|average|mean|min|max|count")
 class TextTable:
     """A CSV file or the like. `opened` gives its text from the start, with line ends as newlines."""
 
-    leaves: tuple[str, ...] = ()
-
     def __init__(self, name: str, opened: Callable[[], AbstractContextManager[TextIO]], columns: Columns) -> None:
         self.name, self._opened, self._columns = name, opened, columns
         self.cells, self.notes = Cells(name, columns.missing_words), list[str]()
+        self.leaves, self.opaque = list[str](), set[str]()
         with opened() as file:
             lines = list(itertools.islice(iter(lambda: file.readline(1 << 20), ""), OPENING_LINES + SAMPLED_LINES))
         self.recognised, start, self._separator = self._find_header(lines)
