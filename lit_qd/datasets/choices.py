@@ -52,7 +52,7 @@ def count_choices(log: Log, spaces: Spaces, of_env: Spaces | None, columns: Colu
         log.action = log.action[:, 0].astype(np.int64)
         return spaces
     parts = [np.unique(column, return_inverse=True) for column in log.action.T]
-    words = log.words if any(log.words) else [[]] * len(parts)
+    words = [_spelled_alike(*pair) for pair in zip(log.words, log.action.T)] if any(log.words) else [[]] * len(parts)
     seen = [[said[int(x)] if said else _code(x) for x in levels] for (levels, _), said in zip(parts, words)]
     if math.prod(map(len, seen)) > MOST_VALUES or any(len(x) > MOST_COUNTED and any(map(_measured, x)) for x in seen):
         raise InputError(
@@ -62,7 +62,7 @@ def count_choices(log: Log, spaces: Spaces, of_env: Spaces | None, columns: Colu
     if of_env:
         values = [list(part) for part in Choices(of_env).parts]
     else:
-        values = _of_mask(log, seen) if log.mask_names else [sorted(part) for part in seen]
+        values = _of_mask(log, seen) if log.mask_names else [sorted(set(part)) for part in seen]
     if len(values) != len(seen):
         raise InputError(f"{log.name} has {len(seen)} columns of actions, but a choice has {len(values)} parts.")
     places = []
@@ -79,6 +79,16 @@ def count_choices(log: Log, spaces: Spaces, of_env: Spaces | None, columns: Colu
             f"Actions are read as {spaces.action_choices} choices; if not, set discrete: false in columns."
         )
     return spaces
+
+
+def _spelled_alike(words: list[str], codes: np.ndarray) -> list[str]:
+    """Words that differ only in letter case or a closing stop are one choice, spelled as it most often is."""
+    if not words:
+        return []
+    counts = np.bincount(codes.astype(np.int64), minlength=len(words))
+    keys = [word.casefold().removesuffix(".") for word in words]
+    usual = {keys[index]: words[index] for index in counts.argsort(stable=True)}
+    return [usual[key] for key in keys]
 
 
 def _code(number: np.floating) -> int | float:
@@ -114,12 +124,12 @@ def _of_mask(log: Log, seen: Values) -> Values:
             return [[spelled.get(label, int(label) if label.isdecimal() else label) for label in labels]]
         if set(seen[0]) <= set(range(count)):
             return [list(range(count))]
-    if math.prod(map(len, seen)) != count or any(log.words):
+    if math.prod(len(set(part)) for part in seen) != count or any(log.words):
         raise InputError(
             f"{log.name} has {count} columns of action_mask, and it is unclear which choice each is for. Count the "
             "choices from 0, or end each column's name with its choice, as in mask_buy."
         )
-    return [sorted(part) for part in seen]
+    return [sorted(set(part)) for part in seen]
 
 
 def _require_legal(log: Log, count: int) -> None:

@@ -107,6 +107,7 @@ def test_a_payout_in_the_last_row_reaches_training_and_conversion():
     dataset = read(PLAIN | {"reward": reward})
     for each in dataset, lit_qd.load_dataset(lit_qd.convert(dataset, "out")):
         assert each.reward.tolist() == pytest.approx(reward, abs=1e-6) and each.terminated.tolist() == [*LAST]
+    assert read(PLAIN | {"reward": np.where(LAST, "7", "")}).reward.tolist() == [*7 * LAST]
     assert not read(PLAIN).terminated.any()
 
 
@@ -261,6 +262,11 @@ def test_several_columns_of_choices_are_counted_jointly():
     assert dataset.spaces.choice_values == [[0, 1, 2], ["off", "on"]] and dataset.action[:4].tolist() == [0, 3, 4, 1]
     assert read(OBS | {"action_0": FULL["step"], "action_1": FULL["step"] % 2}).spaces.action_size == 2
     assert read(OBS | {"action": FULL["step"] % 2}, action_low=0, action_high=1).spaces.action_size == 1
+
+
+def test_a_word_in_another_letter_case_is_the_same_choice():
+    dataset = read(OBS | {"action": ["Buy", "sell.", *["buy", "sell"] * 149]})
+    assert dataset.spaces.choice_values == [["buy", "sell"]] and dataset.action.tolist() == [0, 1] * 150
 
 
 def test_numbers_with_units_are_no_choices():

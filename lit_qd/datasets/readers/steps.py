@@ -114,10 +114,13 @@ def _align_rewards(rows: Rows, columns: Columns, tolerant: bool) -> None:
         raise InputError(f"columns sets reward_row, but {rows.name} has no column of rewards; leave it out.")
 
     def only(flags: np.ndarray, blank: np.ndarray) -> bool:
-        return bool(
-            blank[flags].all() and not flags.all() and (not blank[~flags].any() or (tolerant and flags.sum() > 2))
-        )
+        """Whether the flagged rows are blank, and no others but for drop-outs."""
+        dropouts = 0.1 if tolerant and flags.sum() > 2 else 0
+        return bool(not flags.all() and blank[flags].all() and blank[~flags].mean() <= dropouts)
 
+    if reward is not None and not last.all() and np.isnan(reward[~last]).all() and not np.isnan(reward).all():
+        fields["reward"] = reward = np.nan_to_num(reward)
+        rows.notes.append("Only the last rows of episodes have rewards, so the blank ones are read as 0.")
     unpaid = np.zeros(len(rows), bool) if reward is None else np.isnan(reward)
     idle = np.isnan(fields["action"][:, 0])
     final = "next_obs" not in fields and (only(last, unpaid) or only(last, idle))
