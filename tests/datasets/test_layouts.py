@@ -167,6 +167,15 @@ def test_isaac_lab_records_neither_rewards_nor_flags():
     assert (dataset.action.numpy() == ROWS["actions"][~ROWS["terminals"]]).all()
 
 
+def test_a_faulty_group_is_named():
+    write_groups("a.h5", "traj_", maniskill)
+    with h5py.File("a.h5", "a") as file:
+        del file["traj_10/actions"]
+        file["traj_10/actions"] = np.zeros((3, 2))
+    with pytest.raises(InputError, match=r"traj_10 of a\.h5 has 15 rewards but 3 actions"):
+        load_dataset("a.h5")
+
+
 def test_images_are_not_read_even_if_they_would_fill_the_memory():
     write_groups("a.h5", "traj_", maniskill)
     with h5py.File("a.h5", "a") as file:

@@ -20,7 +20,7 @@ _ENDINGS = ("terminated", "truncated", "done")
 ABOUT_ENDS = {*_ENDINGS, "time_limit"}  # With any of these keys, a mapping says for itself why episodes end.
 
 
-def read_groups(name: str, parts: Sequence[Arrays], columns: Columns) -> Log:
+def read_groups(name: str, parts: Sequence[Arrays], columns: Columns, part_names: Sequence[str]) -> Log:
     """Read several files or episodes as one log. Of the arrays in a group, only vectors are used unasked."""
     mapped = {path for paths in columns.named.values() for path in paths}
     unused: dict[str, None] = {}
@@ -38,7 +38,7 @@ def read_groups(name: str, parts: Sequence[Arrays], columns: Columns) -> Log:
             else:
                 kept[path] = array  # It may have an axis for environments.
         trees.append(nested(kept))
-    log = read_arrays(name, trees, columns)
+    log = read_arrays(name, trees, columns, part_names)
     add_unused(log, [path for path in unused if path.partition("/")[0] not in log.columns.get("unused", [])])
     return log
 

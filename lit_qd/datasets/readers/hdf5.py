@@ -75,8 +75,8 @@ def read_hdf5(paths: Sequence[Path], name: str, columns: Columns, selection: Sel
         if _episode_groups(files[paths[0]], columns, []):
             log = _read_episodes(files, paths, name, columns, selection, notes)
         else:
-            parts = [_flat_arrays(files, path) for path in selection.of_files(paths, name, notes)]
-            log = read_groups(name, parts, columns)
+            taken = selection.of_files(paths, name, notes)
+            log = read_groups(name, [_flat_arrays(files, path) for path in taken], columns, list(map(str, taken)))
             if len(paths) == 1:
                 # These files name no environment. They are known by their names, or by the policy they describe.
                 log.from_d4rl = all(key in files[paths[0]] for key in ("metadata/algorithm", "infos/qpos"))
@@ -125,7 +125,7 @@ def _read_episodes(
         parts, columns = flagged_at_ends(name, parts, columns)
     if others:
         notes.append(f"Not read: {listed(list(dict.fromkeys(others)))}.")
-    return read_groups(name, parts, columns)
+    return read_groups(name, parts, columns, [f"{group} of {path}" for path, group in groups])
 
 
 def _recognise(path: Path, log: Log) -> None:

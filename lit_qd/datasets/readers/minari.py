@@ -10,7 +10,6 @@ from typing import Any
 import h5py
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
 from minari.dataset._storages import get_minari_storage
 from minari.dataset.minari_storage import MinariStorage
 from minari.serialization import deserialize_space
@@ -146,7 +145,9 @@ def _holds_jpeg(folder: Path, kind: str) -> bool:
     if kind == "hdf5":
         with h5py.File(folder / MAIN_FILE, "r") as file:
             return file["episode_0/observations"].ndim < 3
-    first = pa.dataset.dataset(folder / "0", format=kind, ignore_prefixes=[".", _METADATA])
+    from pyarrow.dataset import dataset  # It imports pandas, which would slow the start of every command.
+
+    first = dataset(folder / "0", format=kind, ignore_prefixes=[".", _METADATA])
     return pa.types.is_binary(first.schema.field("observations").type)
 
 

@@ -46,7 +46,7 @@ def read_npz(paths: Sequence[Path], name: str, columns: Columns) -> Log:
     elif not columns.setting.keys() & ABOUT_ENDS and all(_is_ogbench(each, name) for each in archives):
         columns = Columns.parse({"terminated": None, "truncated": "terminals", **columns.setting})
         notes.append("As in OGBench, terminals are read as time limits; if not, set terminated: terminals in columns.")
-    log = read_arrays(name, archives, columns)
+    log = read_arrays(name, archives, columns, list(map(str, paths)))
     log.notes += notes
     if len(paths) == 1 and paths[0].stem in gym.registry:
         log.task = Task(paths[0].stem)
