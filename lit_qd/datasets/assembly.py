@@ -144,15 +144,20 @@ def _pair_with_next_rows(log: Log) -> None:
     kept = np.flatnonzero(~log.ended | log.terminated)
     if not len(kept):
         raise InputError(f"{log.name} has no step with a known outcome; store next observations with it.")
-    following = kept + ~log.ended[kept]
-    if dropped := len(log.ended) - len(kept):
-        log.notes.append(f"Dropped {dropped:,} rows that end truncated episodes: their next state is not stored.")
-        for field in "action", "reward", "terminated", "times":
-            if (array := getattr(log, field)) is not None:
-                setattr(log, field, array.take(kept, 0))
-        log.extras = {name: values[kept] for name, values in log.extras.items()}
-    log.next_obs = log.obs.take(following, 0)
-    log.obs = log.obs.take(kept, 0) if dropped else log.obs
+    log.next_obs = log.obs.take(kept + ~log.ended[kept], 0)
+    if not (dropped := len(log.ended) - len(kept)):
+        return
+    log.notes.append(f"Dropped {dropped:,} rows that end truncated episodes: their next state is not stored.")
+    # Only first rows are missing from the outcomes, so the old observations can be freed before the new are made.
+    firsts = np.flatnonzero(np.roll(log.ended, 1)[kept])
+    log.obs = starts = log.obs[kept[firsts]]
+    for field in "action", "reward", "terminated", "times":
+        if (array := getattr(log, field)) is not None:
+            setattr(log, field, array.take(kept, 0))
+    log.extras = {name: values[kept] for name, values in log.extras.items()}
+    del kept
+    log.obs = np.roll(log.next_obs, 1, 0)
+    log.obs[firsts] = starts
 
 
 def _sums(reward: np.ndarray, lengths: np.ndarray) -> np.ndarray:

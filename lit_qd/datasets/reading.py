@@ -39,7 +39,10 @@ def _columns(dataset: "Dataset") -> list[str]:
     lines = [f"{title}: {_listed(columns[role])}." for role, title in _VECTORS.items() if columns.get(role)]
     others = {role: names for role, names in columns.items() if role not in (*_VECTORS, "unused")}
     if others:
-        pairs = (f"{_listed(names)} ({_OTHERS.get(role, role.replace('_', ' '))})" for role, names in others.items())
+        pairs = (
+            _listed(names) + ("" if names == [role] else f" ({_OTHERS.get(role, role.replace('_', ' '))})")
+            for role, names in others.items()
+        )
         lines.append(f"Also read: {', '.join(pairs)}.")
     return lines + ([f"Unused: {', '.join(columns['unused'])}."] if "unused" in columns else [])
 

@@ -138,6 +138,11 @@ def test_a_clock_orders_rows_and_starts_episodes_only_if_it_is_one(columns):
     assert_same(read(columns), read(PLAIN))
 
 
+def test_one_unbroken_episode_needs_no_clock():
+    for time in abs(V), ["noon"] * 300:
+        assert len(read(only(FULL, "obs_0 obs_1 action") | {"time": time}, episode=None)) == 299
+
+
 def test_a_flag_that_stays_on_ends_one_episode():
     held = FULL["step"] > 20
     for columns in PLAIN, only(FULL, "obs_0 obs_1 action reward"):

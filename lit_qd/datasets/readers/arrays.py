@@ -48,16 +48,13 @@ class _Arrays:
         if any(getattr(getattr(arrays, "index", None), "names", [])):  # A data frame's named index is a column too.
             arrays = arrays.reset_index(allow_duplicates=True)
         self.name, self.cells, self.notes = name, Cells(name, columns.missing_words), list[str]()
-        self._decimal, self._named = columns.decimal, columns.named
+        self._decimal = columns.decimal
         self.stored = {str(key): arrays[key] for key in arrays.keys()}  # noqa: SIM118
         self.names, self.leaves = list(self.stored), list[str]()
-        if any("/" in pattern for patterns in columns.named.values() for pattern in patterns) or "/" in str(
-            columns.reward
-        ):
+        if "/" in str([columns.named, columns.reward]):  # Only a mapping can name a path, and groups may be large.
             for key in self.names:
                 self._open(key)
-        kinds = {key: getattr(getattr(x, "dtype", None), "kind", "f") for key, x in self.stored.items()}
-        self.opaque = {key for key, kind in kinds.items() if kind in "OSV" and not hasattr(self.stored[key], "iloc")}
+        self.opaque = {key for key, x in self.stored.items() if _kind(x) in set("OSV") and not hasattr(x, "iloc")}
 
     def _open(self, path: str) -> None:
         for key in self.stored[path] if isinstance(self.stored[path], Mapping) else ():
@@ -88,9 +85,7 @@ class _Arrays:
         return np.empty((0, 0))
 
     def settle_decimal(self, numeric: list[str]) -> None:
-        maybe = (
-            label for label in numeric if getattr(getattr(self.stored[label], "dtype", None), "kind", "O") in "OSUT"
-        )
+        maybe = (label for label in numeric if _kind(self.stored[label]) not in set("fiub"))
         texts = ((label, sample) for label in maybe if is_text(sample := self.sample(label)))
         self.cells.decimal = self._decimal or decimal_mark(self.name, texts, ".")
 
@@ -129,6 +124,11 @@ class _Arrays:
             return simplified(pa.array(array, from_pandas=True))
         except pa.ArrowException:  # Numbers among words.
             return pa.array([str(cell) for cell in array])
+
+
+def _kind(values: Any) -> str | None:
+    """NumPy's letter for the type, if that is known without loading the values."""
+    return getattr(getattr(values, "dtype", None), "kind", None)
 
 
 class _Loading(dict[str, Column]):

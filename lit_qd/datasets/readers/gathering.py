@@ -95,9 +95,9 @@ def _numbers(table: Table, label: str) -> np.ndarray | None:
 
 def _holds_numbers(table: Table, label: str) -> bool:
     values = _numbers(table, label)
-    return (
-        values is not None and len(values) > 0 and not (len(values) > 2 and (np.diff(values.astype(float)) == 1).all())
-    )
+    if values is None or not len(values):
+        return False
+    return not (len(values) > 2 and (np.diff(values.astype(float)) == 1).all())
 
 
 def _holds_flags(table: Table, label: str) -> bool:
@@ -159,9 +159,10 @@ class _Gatherer:
     def read(self, table: Table, found: Found, arrange: Callable[[Table, Rows, Fields], Fields] | None) -> None:
         rows = self.rows
         roles = {role: labels for role, labels in found.items() if role == "time" or labels != found.get("time")}
-        self.rows.suspects = [role for role in rows.suspects if role.removeprefix(SUSPECT) in table.names]
+        rows.suspects = [role for role in rows.suspects if role.removeprefix(SUSPECT) in table.names]
         roles |= {role: [role.removeprefix(SUSPECT)] for role in rows.suspects}
         kinds: dict[str, pa.DataType] = {}
+        # A column with two roles is parsed as the more exact of them needs.
         for role, labels in sorted(roles.items(), key=lambda item: item[0] in ("step", "episode", "time")):
             for label, known in zip(labels, rows.found.get(role, labels)):
                 text = role in ("episode", "time") or known in rows.words or role in rows.suspects
@@ -239,6 +240,7 @@ class _Gatherer:
         rows.fields = {role: array.whole() for role, array in self.arrays.items()}
         rows.fields = {role: x for role, x in rows.fields.items() if SUSPECT not in role or role in rows.suspects}
         self.arrays.clear()
+        pa.default_memory_pool().release_unused()
         parts, sizes = np.array(self.stretches).T
         if parts[0] != parts[-1]:
             rows.fields["part"] = parts.astype(np.int32).repeat(sizes)

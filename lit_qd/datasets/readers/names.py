@@ -37,7 +37,7 @@ class Header:
 
     Attributes:
         leaves: The paths inside its groups, which only a mapping can name.
-        holds_numbers: Whether a column has one number in each row, and is more than a constant or a row counter.
+        holds_numbers: Whether a column has one number in each row, and is more than a row counter.
     """
 
     source: str

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lit_qd.datasets.readers.columns import Columns
+from lit_qd.datasets.readers.names import FLAGS
 from lit_qd.datasets.readers.rows import ENDINGS, Rows
 from lit_qd.errors import InputError
 
@@ -17,9 +18,9 @@ def put_in_order(rows: Rows, columns: Columns) -> float | None:
     role = next(iter(rows.fields.keys() & {"step", "time"}), None)
     if "episode" in rows.fields:
         _require_filled(rows, "episode")
-    others = rows.fields.keys() & {"episode", "first", *ENDINGS}
+    needed = not (rows.fields.keys() & {"episode", *FLAGS} or "episode" in columns.named)
     # A column that only has a clock's name, and that nothing depends on, must also behave like a clock.
-    optional = role not in columns.named and bool(others) and not (role == "step" and "episode" in others)
+    optional = not (needed or role in columns.named or (role == "step" and "episode" in rows.fields))
     if role:
         try:
             return _by_clock(rows, role, optional)
@@ -146,11 +147,10 @@ def _drop_repeats(rows: Rows, role: str, stride: float | None) -> None:
     twice, label = repeats(), rows.found[role][0]
     if role == "time":
         same = np.ones(len(twice), bool)
-        for values in (
-            rows.fields[x].reshape(len(rows), -1) for x in rows.fields.keys() & {"obs", "exogenous", "action", "reward"}
-        ):
+        for name in rows.fields.keys() & {"obs", "exogenous", "action", "reward"}:
+            values = rows.fields[name].reshape(len(rows), -1)
             these, those = values[twice], values[twice + 1]
-            same &= ((these == those) | ((these != these) & (those != those))).all(1)
+            same &= ((these == those) | (np.isnan(these) & np.isnan(those))).all(1)
         if same.any():
             rows.notes.append(f"Dropped {same.sum():,} rows that repeat an earlier one.")
             rows.take(np.delete(np.arange(len(rows)), twice[same] + 1))
@@ -161,10 +161,11 @@ def _drop_repeats(rows: Rows, role: str, stride: float | None) -> None:
         return
     if role == "step" or len(twice) > FEW * len(rows):
         first, second = (rows.place(twice[0] + shift).removeprefix("row ") for shift in (0, 1))
+        what = f"episode and {role}" if "episode" in rows.fields else role
         raise InputError(
-            f"In {rows.name}, rows {first} and {second} (counted from 0) have "
-            f"the same {'episode and ' * ('episode' in rows.fields)}{role}. Remove the repeat, name the column that "
-            f"tells such rows apart as episode, or if {label!r} does not order the rows set {{{role}: null}}."
+            f"In {rows.name}, rows {first} and {second} (counted from 0) have the same {what}. Remove the repeat, "
+            f"name the column that tells such rows apart as episode, or if {label!r} does not order the rows set "
+            f"{{{role}: null}}."
         )
     doubtful = np.union1d(twice, twice + 1)
     rows.notes.append(
@@ -197,9 +198,8 @@ def _mark_gaps(rows: Rows, role: str, stride: float | None, optional: bool) -> N
         fields["marked"] = marked
         return
     adjacent = (strides > 0) & (strides <= GAP * stride)
-    marked &= ~(
-        adjacent & rows.changes("part") & ~rows.changes("episode") & (len(rows.files) > 1)
-    )  # The next file goes on.
+    if len(rows.files) > 1:  # An episode may go on in the next file.
+        marked &= ~(adjacent & rows.changes("part") & ~rows.changes("episode"))
     gaps = ~marked & ~adjacent & ~rows.flag(*ENDINGS)
     hurried = ~marked & (strides < stride / 2)
     if role == "time" and not optional and (uneven := np.count_nonzero(gaps | hurried)) > max(2, len(rows) / 3):

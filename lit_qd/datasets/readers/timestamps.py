@@ -30,6 +30,7 @@ class Stamps:
     def __init__(self, name: str, label: str, columns: Columns) -> None:
         self.name, self.label, self.format, self.stated = name, label, columns.time_format, "time" in columns.named
         self.missing, self.dates, self.notes = columns.missing_words, True, list[str]()
+        self.unbroken = "episode" in columns.named
         self._blocks: list[Seconds | pa.Array] = []
         self._count = 0
 
@@ -53,7 +54,7 @@ class Stamps:
             try:
                 whole = self._guessed(pa.concat_arrays(columns))
             except InputError:
-                if self.stated or not rows.fields.keys() & {"episode", *FLAGS}:
+                if self.stated or not (self.unbroken or rows.fields.keys() & {"episode", *FLAGS}):
                     raise
                 rows.disuse("time")  # Nothing needs it.
                 return
