@@ -40,6 +40,7 @@ _HOMES = _LEARNERS | {
     "relabel": "runs.conversion",
     "render": "runs.rendering",
     "report": "runs.report.page",
+    "select": "runs.selection.select",
     "sweep": "runs.studies.sweep",
 }
 __all__ = [*_HOMES, "metrics"]

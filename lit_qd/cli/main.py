@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import lit_qd
 from lit_qd.cli import tables
+from lit_qd.cli.selection import selection
 from lit_qd.errors import Diverged, InputError
 from lit_qd.files import to_json
 
@@ -28,13 +29,17 @@ def _command(
     return parser
 
 
-def _mapping(text: str) -> Any:
+def _mapping(text: str, example: str = "{obs: [a, b], action: c}") -> Any:
     import yaml
 
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:
-        raise argparse.ArgumentTypeError("write it as {obs: [a, b], action: c}") from error
+        raise argparse.ArgumentTypeError(f"write it as {example}") from error
+
+
+def _arguments(text: str) -> Any:
+    return _mapping(text, "{gravity: 1.3}")
 
 
 _OUTPUT = "-o --output"
@@ -91,6 +96,14 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--off-policy", action="store_true", help="estimate returns even if there is a simulator")
     evaluate.add_argument("--gamma", type=float, help="how far ahead estimates look (default: 0.99)")
     evaluate.add_argument("--updates", type=int, help="of fitted Q evaluation (default: 6000)")
+
+    about = "find the best agent by a few trials, in an environment or on real hardware"
+    select = _command(commands, "select", about, _library("select"), selection, "--env")
+    select.add_argument("runs", nargs="+", metavar="RUN", help="run folders or checkpoints, whose agents are pooled")
+    select.add_argument("--env-args", "--env_args", type=_arguments, help="for the environment, as {gravity: 1.3}")
+    select.add_argument("--trials", type=int, help="the most episodes in all (default: 5; with --tried, no limit)")
+    select.add_argument("--tried", metavar="CSV", help="your own trials so far, as agent,return; says what to try next")
+    select.add_argument("--seed", type=int, help="the first reset seed (default: 0)")
 
     about = "film all agents side by side"
     render = _command(commands, "render", about, _library("render"), tables.paths, "run", "--env")

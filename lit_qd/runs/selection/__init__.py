@@ -1,0 +1,1 @@
+"""Choosing an agent by a few real trials."""
