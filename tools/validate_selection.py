@@ -71,7 +71,7 @@ def regrets(agents: int, trials: int, correlation: float, problems: int, seed: i
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=200, help="for each row")
+    parser.add_argument("--problems", type=int, default=100, help="for each row")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     print("| Agents | Budget | Estimates' correlation | `select` | Round-robin | Random search | Trials used |")

@@ -39,7 +39,7 @@ def _mapping(text: str, example: str = "{obs: [a, b], action: c}") -> Any:
 
 
 def _arguments(text: str) -> Any:
-    return _mapping(text, "{gravity: 1.3}")
+    return _mapping(text, "{name: value}")
 
 
 _OUTPUT = "-o --output"
@@ -100,7 +100,7 @@ def build_parser() -> argparse.ArgumentParser:
     about = "find the best agent by a few trials, in an environment or on real hardware"
     select = _command(commands, "select", about, _library("select"), selection, "--env")
     select.add_argument("runs", nargs="+", metavar="RUN", help="run folders or checkpoints, whose agents are pooled")
-    select.add_argument("--env-args", "--env_args", type=_arguments, help="for the environment, as {gravity: 1.3}")
+    select.add_argument("--env-args", "--env_args", type=_arguments, help="for the environment, as {name: value}")
     select.add_argument("--trials", type=int, help="the most episodes in all (default: 5; with --tried, no limit)")
     select.add_argument("--tried", metavar="CSV", help="your own trials so far, as agent,return; says what to try next")
     select.add_argument("--seed", type=int, help="the first reset seed (default: 0)")

@@ -2,10 +2,10 @@
 
     a trial of agent m earns   level + scale·(trust·e_m + f_m + the start state's effect + noise)
 
-e are the estimated returns, standardised, and f has the kernel exp(−distance / length), as in active offline policy
-selection (Konyushkova et al. 2021). That paper and intelligent trial and error (Cully et al. 2015) take estimates at
-face value. A damaged system may earn anything, so here the level has a flat prior, and the posterior is averaged over a
-grid of the other hyperparameters. No choice then depends on the reward's unit or its zero.
+e are the estimated returns, standardised, and f has the kernel exp(−distance / length). The idea is that of active
+offline policy selection (Konyushkova et al. 2021) and intelligent trial and error (Cully et al. 2015). A damaged system
+may earn anything, so here the level has a flat prior, and the posterior is averaged over a grid of the other
+hyperparameters. No choice then depends on the reward's unit or its zero.
 """
 
 import itertools

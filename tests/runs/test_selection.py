@@ -188,7 +188,7 @@ def test_bad_options_are_refused(run, refusal):
     assert "trials is 0" in refusal("select", run, "--trials=0")
     assert "belong together" in refusal("select", run, "--env", SWITCH)
     assert "'gust'" in refusal("select", run, "--env", DRIFTING, "--env-args", "{gust: 1}")
-    assert "{gravity: 1.3}" in refusal("select", run, "--env-args", "wind=1")
+    assert "{name: value}" in refusal("select", run, "--env-args", "wind=1")
     assert "leave out --env" in refusal("select", run, "--env", SLIDER, "--tried", "trials.csv")
     for message, runs, options in [
         ("belong together", [run, lit_qd.Population.uniform(Task(SWITCH).inspect()[0])], {}),

@@ -95,10 +95,10 @@ class Pool:
         return one_hot(actions, choices).float() if choices else actions
 
 
-def action_distances(actions: Tensor) -> Tensor:
-    """[M, M] from [M, B, A], with each action in its own standard deviations."""
-    spread = actions.std((0, 1), correction=0)
-    return distances((actions / spread.where(spread > 0, 1)).flatten(1))
+def scaled_distances(values: Tensor) -> Tensor:
+    """[M, M] from actions or measures [M, B, A], each of the A in its own standard deviations."""
+    spread = values.std((0, 1), correction=0)
+    return distances((values / spread.where(spread > 0, 1)).flatten(1))
 
 
 def _estimated_returns(subject: Subject) -> Tensor:
@@ -113,7 +113,7 @@ def _distances_within(subject: Subject) -> Tensor:
         return torch.tensor(disagreements, dtype=torch.float64)
     count, measures = subject.population.num_agents, subject.population.measures
     if measures is not None:
-        return action_distances(measures[:, None])
+        return scaled_distances(measures[:, None])
     return torch.full((count, count), math.inf, dtype=torch.float64).fill_diagonal_(0)
 
 

@@ -18,7 +18,7 @@ from lit_qd.errors import InputError, require_range
 from lit_qd.evaluation.population import play
 from lit_qd.functional.gaussian_process import Advice, Trials, advise
 from lit_qd.runs.load import playable
-from lit_qd.runs.selection.pool import Pool, Runs, action_distances
+from lit_qd.runs.selection.pool import Pool, Runs, scaled_distances
 from lit_qd.runs.selection.tried import read_trials
 
 TRIALS = 5
@@ -47,7 +47,7 @@ def select(
         seed: The reset seed of each agent's first trial. Its later ones count up from there.
     """
     if not (isinstance(trials, int | None) and isinstance(env_args, Mapping | None)):
-        raise InputError("Give trials as a whole number, and env_args as a mapping such as {gravity: 1.3}.")
+        raise InputError("Give trials as a whole number, and env_args as a mapping such as {name: value}.")
     require_range(1, trials=TRIALS if trials is None else trials)
     require_range(0, seed=seed)
     if tried is not None and (env is not None or env_args):
@@ -70,7 +70,7 @@ def _by_playing(pool: Pool, task: Task, budget: int, seed: int) -> dict[str, Any
         made.append((advice.next, total, start))
         if len(made) <= COMPARED_EPISODES:
             actions.append(pool.actions(episode))
-            distances = action_distances(torch.cat(actions, 1))
+            distances = scaled_distances(torch.cat(actions, 1))
     return _result(pool, trials, advice, budget, [])
 
 
