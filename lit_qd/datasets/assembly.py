@@ -1,6 +1,7 @@
 """From sources' rows to checked transitions. Every format passes through here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from lit_qd.datasets.objectives import Steps, settle_objectives
 from lit_qd.datasets.readers.columns import TABLE_KEYS, Columns
 from lit_qd.datasets.setting import settle_environment, settle_spaces
 from lit_qd.errors import InputError
+from lit_qd.networks.history import DAY
 from lit_qd.types import Spaces, Transition
 
 
@@ -35,7 +37,15 @@ def assemble(logs: Sequence[Log], env: str | None = None, columns: Columns | Non
             log.reward = None
             log.notes.append("Every reward is 0, so the logs are read as having none.")
     spaces = (settle_spaces(log, of_env, discrete, columns) for log, (of_env, _) in zip(logs, environments))
-    return join([_dataset(log, each, columns) for log, each in zip(logs, spaces)])
+    return _with_useful_clock(join([_dataset(log, each, columns) for log, each in zip(logs, spaces)]))
+
+
+def _with_useful_clock(dataset: Dataset) -> Dataset:
+    """In short logs, or a robot's brief episodes, the time of day would only tell a policy which row it is in."""
+    spaces, times = dataset.spaces, dataset.times
+    if spaces.time_of_day and times is not None and ((spaces.step_seconds or 1) < 1 or np.ptp(times.numpy()) < DAY):
+        return replace(dataset, spaces=replace(spaces, time_of_day=False))
+    return dataset
 
 
 def _require_effect(logs: Sequence[Log], columns: Columns) -> None:

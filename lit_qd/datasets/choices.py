@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lit_qd.datasets.log import Log
-from lit_qd.datasets.readers.columns import Columns, plain
+from lit_qd.datasets.readers.columns import Columns, is_number, plain
 from lit_qd.envs.spaces import MOST_VALUES
 from lit_qd.errors import InputError
 from lit_qd.networks.choices import Choices
@@ -54,6 +54,12 @@ def count_choices(log: Log, spaces: Spaces, of_env: Spaces | None, columns: Colu
     parts = [np.unique(column, return_inverse=True) for column in log.action.T]
     words = [_spelled_alike(*pair) for pair in zip(log.words, log.action.T)] if any(log.words) else [[]] * len(parts)
     seen = [[said[int(x)] if said else _code(x) for x in levels] for (levels, _), said in zip(parts, words)]
+    for part in [] if columns.discrete else filter(None, words):
+        if (strays := [word for word in dict.fromkeys(part) if not _measured(word)]) and any(map(is_number, part)):
+            raise InputError(
+                f"The actions of {log.name} mix numbers and words. If the words stand for no reading, set "
+                f"{{missing: {strays[:20]}}} in the columns setting; if all are choices, set {{discrete: true}}."
+            )
     if math.prod(map(len, seen)) > MOST_VALUES or any(len(x) > MOST_COUNTED and any(map(_measured, x)) for x in seen):
         raise InputError(
             f"The actions of {log.name} take {' × '.join(f'{len(x):,}' for x in seen)} values, which is too many for "

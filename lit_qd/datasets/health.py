@@ -72,9 +72,12 @@ def _observations(dataset: "Dataset") -> list[str]:
     usual = changes.kthvalue(max(1, int(0.99 * len(changes)))).values
     jumps = (changes > (JUMP * usual).clamp_min(1)).nonzero()[:, 0]
     if len(breaks := torch.cat([dataset.breaks(), jumps]).unique()):
+        step = int(breaks[0])
+        leaps = (obs[step : step + 2].diff(dim=0).abs().sum(0) + (next_obs[step] - obs[step]).abs()) / scale
         found.append(
-            f"{len(breaks):,} breaks inside episodes, the first after step {breaks[0]} (counted from 0): the state "
-            "jumps there, as when rows are missing or an episode's end is not marked. Mark those as ends."
+            f"{len(breaks):,} breaks inside episodes, the first after step {step} (counted from 0), where "
+            f"{names[int(leaps.argmax())]} jumps. That happens when rows are missing, an episode's end is not marked "
+            "or a sensor fails. Mark the ends, or leave bad readings out with missing or where in columns."
         )
     return found
 

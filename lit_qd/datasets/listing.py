@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lit_qd.errors import InputError
 
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
+COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}  # With fsspec's names.
 _SAME = {".hdf5": ".h5"}
 _ASIDE = (".txt", ".json")  # Beside other data, these are notes and settings.
 
@@ -25,7 +25,7 @@ def matches(pattern: str | os.PathLike[str]) -> list[Path]:
 
 def kind(path: Path) -> str:
     """A file's suffix, less that of any compression."""
-    suffix = (Path(path.stem) if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
+    suffix = (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
     return _SAME.get(suffix, suffix)
 
 

@@ -55,21 +55,20 @@ class Steps:
 
     def evaluate(self, formula: Formula) -> Tensor:
         """[T]. It is worked out in float64, a block at a time."""
-        result, starts = torch.empty(len(self.steps.action)), self.lengths.cumsum(0) - self.lengths
+        result = torch.empty(len(self.steps.action))
         columns = {reference: self._column(*reference) for reference in formula.references}
 
         def value(rows: slice, name: str, shift: int) -> Tensor:
-            if shift >= 0:
-                return columns[name, shift][rows].double()
-            index = torch.arange(*rows.indices(len(result)))
-            first = starts[torch.searchsorted(starts, index, right=True) - 1]
-            return columns[name, shift][torch.maximum(index + shift, first)].double()
+            return columns[name, shift][rows].double()
 
         for rows in (slice(first, first + BLOCK) for first in range(0, len(result), BLOCK)):
             result[rows] = formula(functools.partial(value, rows), self.word if formula.role == "reward" else None)
         return result
 
     def _column(self, name: str, shift: int) -> Tensor:
+        if shift < 0:
+            later, starts = self._column(name, shift + 1), (self.lengths.cumsum(0) - self.lengths)[self.lengths > 0]
+            return later.roll(1).index_put_((starts,), later[starts])
         if name in self.obs:
             return (self.steps.next_obs if shift > 0 else self.steps.obs)[:, self.obs[name]]
         return self.action()[:, self.actions[name]] if name in self.actions else self.extras[name]

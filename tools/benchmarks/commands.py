@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from benchmarks.timing import WALKER, Wanted, apart, command, fit, header, measu
 
 # The words of each function's command.
 _COMMANDS = {"load_dataset": "dataset info", "record": "dataset record", "relabel": "dataset relabel"}
+_MAPPING = {"time": "time", "obs": ["a", "b"], "exogenous": ["c", "d"], "action": "e", "reward": "-abs(next(a) - c)"}
 # A row's name, the function, what makes its first argument, and its other arguments.
 Work = tuple[str, str, Callable[[], object], dict[str, Any]]
 
@@ -34,12 +36,23 @@ def commands(root: Path, wanted: Wanted) -> None:
             shutil.rmtree(output, ignore_errors=True)
             row(name, seconds, *apart(_call, function, subject, settings))
             shutil.rmtree(output, ignore_errors=True)
-    if wanted(name := "Load 1,000,000 steps, CSV, by pyarrow.csv.read_csv alone"):
-        row(name, None, *apart(_parse, _log(root, 10**6, "csv")))
     if wanted(name := "Entropy of 100,000 × 24 samples"):
         row(name, None, *apart(_entropy))
     if wanted(name := "Act 1000 times, all five agents"):
         row(name, None, *apart(_act, _run(root)))
+    _tables(root, wanted)
+
+
+def _tables(root: Path, wanted: Wanted) -> None:
+    """CPU seconds to load a CSV file and for pyarrow to parse it; and the GB added at the peak and by the result."""
+    header("Table", "Load", "pyarrow", "Peak GB", "Loaded GB")
+    for kind, make in ("Wide", functools.partial(_log, suffix="csv")), ("Narrow", _export):
+        for steps in 10**6, 10**7:
+            if wanted(name := f"{kind} table, {steps:,} rows"):
+                small = make(root, 10**4).rename(root / "small.csv")
+                path, columns = make(root, steps), _MAPPING if kind == "Narrow" else None
+                seconds, *memory = apart(_load, small, path, columns)
+                row(name, seconds, apart(_parse, small, path), *memory)
 
 
 def _works(root: Path, output: Path) -> Iterator[Work]:
@@ -52,8 +65,6 @@ def _works(root: Path, output: Path) -> Iterator[Work]:
                 functools.partial(_log, root, steps, suffix),
                 {},
             )
-    export = functools.partial(_export, root, 10**6)
-    yield "Load 1,000,000 steps, a historian's CSV", "load_dataset", export, {"columns": root / "export.yaml"}
     for episodes in 1, 50:
         yield f"Evaluate, {episodes} × 5 episodes", "evaluate", run, {"episodes": episodes}
     for steps in 10_000, 500_000:
@@ -106,17 +117,28 @@ def _log(root: Path, steps: int, suffix: str) -> Path:
 
 
 def _export(root: Path, steps: int) -> Path:
-    """Five tags and a timestamp. Its mapping is written beside it."""
+    """A historian's export: a timestamp, five tags and a mode."""
     values = np.random.default_rng(0).normal(20, 1, (5, steps)).round(2)
     stamps = np.datetime64("2020-01-01T00:00:00") + 300 * np.arange(steps)
-    pyarrow.csv.write_csv(pyarrow.table([stamps, *values], ["time", *"abcde"]), root / "export.csv")
-    mapping = "time: time", "obs: [a, b]", "exogenous: [c, d]", "action: e", "reward: -abs(next(a) - c)"
-    (root / "export.yaml").write_text("\n".join([*mapping, "episode_steps: 288"]))
+    table = pyarrow.table([stamps, *values, pyarrow.repeat("AUTO", steps)], ["time", *"abcde", "mode"])
+    pyarrow.csv.write_csv(table, root / "export.csv", pyarrow.csv.WriteOptions(quoting_style="none"))
     return root / "export.csv"
 
 
-def _parse(path: Path) -> tuple[float, float]:
-    return measured(functools.partial(pyarrow.csv.read_csv, path))
+def _load(small: Path, path: Path, columns: dict[str, Any] | None) -> tuple[float, float, float]:
+    """The `small` file is read first, so that imports are not counted."""
+    lit_qd.load_dataset(small, columns=columns)
+    loaded, start = [], time.process_time()
+    peak = measured(lambda: loaded.append(lit_qd.load_dataset(path, columns=columns)))[1]
+    tensors = [*loaded[0].transitions, loaded[0].times]
+    return time.process_time() - start, peak, sum(each.nbytes for each in tensors if each is not None) / 1e9
+
+
+def _parse(small: Path, path: Path) -> float:
+    pyarrow.csv.read_csv(small)
+    start = time.process_time()
+    pyarrow.csv.read_csv(path)
+    return time.process_time() - start
 
 
 def _explored(root: Path, domain: str, steps: int) -> Path:

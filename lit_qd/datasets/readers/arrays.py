@@ -12,8 +12,8 @@ from lit_qd.datasets.log import Log, require_memory
 from lit_qd.datasets.readers.buffers import OFFSETS, flattened
 from lit_qd.datasets.readers.cells import Cells, Column, decimal_mark, is_text
 from lit_qd.datasets.readers.columns import Columns, plain
-from lit_qd.datasets.readers.gathering import Fields, Table, gather, simplified
-from lit_qd.datasets.readers.rows import Rows
+from lit_qd.datasets.readers.gathering import Table, gather, simplified
+from lit_qd.datasets.readers.rows import Fields, Rows
 from lit_qd.datasets.readers.steps import log_of_rows
 from lit_qd.datasets.readers.text import SAMPLED_LINES
 from lit_qd.envs.spaces import named_parts
@@ -28,6 +28,8 @@ def read_arrays(
     A list holds one such mapping for each file or episode, which errors call by `part_names`. Their rows are joined
     before any doubt is settled.
     """
+    if columns.pivot:
+        raise InputError(f"pivot applies to table files, and {name} is none; pivot it first, and leave that key out.")
     parts = arrays if isinstance(arrays, Sequence) else [arrays]
     names = part_names or ([f"part {index} of {name}" for index in range(len(parts))] if len(parts) > 1 else [name])
     tables = (_Arrays(own, part, columns) for own, part in zip(names, parts))

@@ -5,12 +5,11 @@ import numpy as np
 from lit_qd.datasets.readers.columns import READINGS, VECTORS, Columns, plain
 from lit_qd.datasets.readers.motion import distances
 from lit_qd.datasets.readers.names import EXTRA, FLAGS, USUAL
-from lit_qd.datasets.readers.rows import ENDINGS, Rows
+from lit_qd.datasets.readers.rows import ENDINGS, Fields, Rows
 from lit_qd.errors import InputError
 
 _LENGTHS = ("episode_lengths", "ep_lengths", "traj_lengths", "path_lengths", "lengths")
 OFFSETS = (*_LENGTHS, "episode_ends", "episode_offsets", "offsets", "ends", "indices", "index")
-Fields = dict[str, np.ndarray]
 
 
 def flattened(name: str, rows: Rows, fields: Fields, offsets: Fields, columns: Columns) -> Fields:

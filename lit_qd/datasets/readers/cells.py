@@ -13,7 +13,9 @@ from lit_qd.errors import InputError
 Column: TypeAlias = np.ndarray | pa.Array
 
 BLANKS = ("", "na", "n/a", "#n/a", "null", "nan")
+MOST_STRAYS = 20
 TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_SWITCHES = {"on": "1", "off": "0"}  # As readings. As actions they stay words, and are returned so.
 _NUMBER = r"(?i)^([+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity))$"
 _VECTOR = re.compile(r"\s*(\w*\(?\[|\(.*,\s)")  # As Python, NumPy and torch print them.
 _OTHER_MARK = {".": ",", ",": "."}
@@ -22,6 +24,12 @@ _SPACES = " '\u00a0\u202f"  # These also separate thousands.
 
 def is_text(column: Column) -> bool:
     return isinstance(column, pa.Array) and column.type in (pa.string(), pa.large_string())
+
+
+def joined_cells(parts: list[Column]) -> pa.Array:
+    """One column as it is, or several as text with spaces between."""
+    flat = [pa.array(part.ravel(), from_pandas=True) if isinstance(part, np.ndarray) else part for part in parts]
+    return flat[0] if len(flat) == 1 else pc.binary_join_element_wise(*(x.cast(pa.string()) for x in flat), " ")
 
 
 def decimal_mark(name: str, columns: Iterable[tuple[str, pa.Array]], usual: str | None) -> str:
@@ -51,6 +59,17 @@ def decimal_mark(name: str, columns: Iterable[tuple[str, pa.Array]], usual: str 
     return "."
 
 
+class StrayWords(InputError):
+    """Words such as `Bad` among numbers. `place` is that of the first."""
+
+    def __init__(self, place: str, words: list[str]) -> None:
+        super().__init__(
+            f"{place} is not a number. If words stand for no reading, list them in the columns setting: "
+            f"{{missing: {words}}}. Otherwise write plain numbers, and flags as 0 and 1 or TRUE and FALSE."
+        )
+        self.place, self.words = place, words
+
+
 class Cells:
     """Converts one table's columns, block by block. Blank cells, and those that hold a `missing` word, become NaN.
 
@@ -60,7 +79,11 @@ class Cells:
 
     def __init__(self, name: str, missing: list[str], decimal: str = ".") -> None:
         self.name, self.decimal, self.first_row = name, decimal, 1
-        self._words = TRUTHS | dict.fromkeys([*BLANKS, *(word.lower() for word in missing)])
+        self._words: dict[str, str | None] = {**TRUTHS, **_SWITCHES}
+        self.take_as_blank([*BLANKS, *missing])
+
+    def take_as_blank(self, words: list[str]) -> None:
+        self._words |= dict.fromkeys(word.lower() for word in words)
 
     def holds_words(self, sample: Column) -> bool:
         """Whether the cells that are not blank are all text that is no number."""
@@ -140,7 +163,8 @@ class Cells:
         try:
             return text.cast(kind)
         except pa.ArrowInvalid:
-            row = max(0, pc.index(pc.match_substring_regex(text, _NUMBER), False).as_py())
+            numeric = pc.match_substring_regex(text, _NUMBER)
+        row = max(0, pc.index(numeric, False).as_py())
         cell = column[row].as_py()[:40]
         place = f"In {self.name}, {cell!r} (column {label!r}, row {self.first_row + row})"
         if re.fullmatch(r"[\s+−-]*[\d.,]+\s*", cell):
@@ -148,6 +172,9 @@ class Cells:
                 f"{place} has a mark that may separate decimals or thousands. Save the table with one decimal mark "
                 "throughout, and no thousands separators."
             )
+        words = pc.unique(pc.utf8_trim_whitespace(column.filter(pc.invert(numeric))))[: MOST_STRAYS + 1].to_pylist()
+        if numeric.true_count and 0 < len(words) <= MOST_STRAYS and not any(re.match(r"\W*\d", x) for x in words):
+            raise StrayWords(place, words)
         raise InputError(
             f"{place} is not a number. Write plain numbers with no units, and flags as 0 and 1 or TRUE and FALSE. If "
             f"it stands for no reading, set {{missing: [{cell.strip()!r}]}} in the columns setting."

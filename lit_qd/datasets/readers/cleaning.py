@@ -61,7 +61,7 @@ def apply_where(rows: Rows, columns: Columns, names: dict[str, tuple[str, int]])
         return rows.fields[role][:, place], rows.words.get(rows.label(role, place))
 
     if isinstance(columns.where, dict):
-        kept = np.logical_and.reduce([_among(*column(name), wanted) for name, wanted in columns.where.items()])
+        kept = np.logical_and.reduce([among(*column(name), wanted) for name, wanted in columns.where.items()])
     else:
         kept = _holds(Formula(columns.where, "where"), column, rows.dates)
     if not kept.any():
@@ -82,7 +82,7 @@ def _number(value: object) -> float:
         return math.nan
 
 
-def _among(values: np.ndarray, words: dict[object, int] | None, wanted: list[object]) -> np.ndarray:
+def among(values: np.ndarray, words: dict[object, int] | None, wanted: list[object]) -> np.ndarray:
     numbers = [number for number in map(_number, wanted) if not math.isnan(number)]
     if words is None:
         return np.isin(values, np.array(numbers, values.dtype if values.dtype.kind == "f" else float))
@@ -177,19 +177,24 @@ def _outlier(values: np.ndarray, exempt: np.ndarray | None) -> int | None:
     return int(found.argmax()) if found.any() else None
 
 
+def _gone(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the place of each number that is not finite."""
+    return np.divmod(np.flatnonzero(~np.isfinite(values)), values.size // len(values))
+
+
 def fill_dropouts(rows: Rows, longest: int) -> None:
     """A reading that is missing for a few steps keeps its last value, as it would in a running controller."""
-    filled, starts = 0, None
+    filled, ends = 0, rows.ends()
     for role in rows.fields.keys() & READINGS:
-        if (gone := ~np.isfinite(rows.fields[role])).any():
+        gone, places = _gone(rows.fields[role])
+        if len(gone):
             rows.fields[role] = values = rows.fields[role].copy()
-            starts = np.cumsum(np.roll(rows.ends(), 1)) if starts is None else starts
-            for place in np.flatnonzero(gone.any(0)):
-                lost = np.flatnonzero(gone[:, place])
-                opens = np.append(True, (np.diff(lost) > 1) | (np.diff(starts[lost]) > 0))
+            for place in np.unique(places):
+                lost = gone[places == place]
+                opens = np.append(True, np.diff(lost) > 1) | ends[lost - 1]
                 run = np.cumsum(opens) - 1
                 before = lost[opens][run] - 1
-                short = (np.bincount(run)[run] <= longest) & (before >= 0) & (starts[before] == starts[lost])
+                short = (np.bincount(run)[run] <= longest) & ~ends[before]
                 values[lost[short], place] = values[before[short], place]
                 filled += int(short.sum())
     if filled:
@@ -206,16 +211,20 @@ def drop_incomplete(rows: Rows, columns: Columns, allowed: bool) -> None:
             remedy = "To fill short drop-outs and cut out the rest, set {missing: []} in the columns setting."
             require_finite(rows.name, role, rows.fields[role], functools.partial(_cell, rows, role), remedy)
         return
-    roles = [role for role in roles if not np.isfinite(rows.fields[role]).all()]
-    if not (gone := {role: ~np.isfinite(rows.fields[role].reshape(len(rows), -1)) for role in roles}):
+    incomplete, counts = np.zeros(len(rows), bool), {}
+    for role in roles:
+        gone, places = _gone(rows.fields[role])
+        incomplete[gone] = True
+        counts |= {(role, place): count for place, count in enumerate(np.bincount(places).tolist())}
+    if not counts:
         return
-    incomplete = np.logical_or.reduce([flags.any(1) for flags in gone.values()])
-    role = max(gone, key=lambda role: gone[role].sum(0).max())
-    label = rows.label(role, gone[role].sum(0).argmax())
+    label = rows.label(*max(counts, key=counts.__getitem__))
     if incomplete.mean() > 0.5:
         raise InputError(
             f"In {rows.name}, {incomplete.sum():,} of {len(rows):,} rows lack a value, most often in {label!r}. Fill "
             "them in, leave that column out, or raise max_dropout in the columns setting to hold readings for longer."
+            + " To hold actions too, as in a log of changes, also set {interval: SECONDS}."
+            * (not columns.interval)
         )
     rows.notes.append(f"Cut out {incomplete.sum():,} rows that lack a value, most often in {label!r}.")
     rows.cut_out(incomplete)

@@ -17,6 +17,7 @@ from lit_qd.shipped import read_config
 READINGS = ("obs", "exogenous", "action_mask")  # An observation is these, joined in this order.
 FOLLOWING = tuple(f"next_{role}" for role in READINGS)
 VECTORS = (*READINGS, "action", *FOLLOWING)  # These may be spread over several columns.
+PAIRED = ("time", "episode")  # These may have two: a date and a time of day, or a plant and its batch.
 _ROLES = (*READINGS, "action", "next_obs", "terminated", "truncated", "done", "episode", "step", "time")
 # These say how named columns or arrays become steps, so they mean nothing for a source that has none.
 TABLE_KEYS = (
@@ -29,6 +30,8 @@ TABLE_KEYS = (
     "outliers",
     "decimal",
     "time_format",
+    "interval",
+    "pivot",
 )
 _GENERAL_KEYS = ("reward", "limits", "measures", "action_low", "action_high", "action_rate", "history")
 _KEYS = (*TABLE_KEYS, *_GENERAL_KEYS, "episode_steps", "time_limit", "episodes")
@@ -84,6 +87,8 @@ class Columns:
     outliers: str = "ask"
     decimal: str | None = None
     time_format: str | None = None
+    interval: float | None = None
+    pivot: list[str] = field(default_factory=list)
 
     @classmethod
     def parse(cls, setting: Mapping[str, Any]) -> Self:
@@ -103,7 +108,7 @@ class Columns:
 
     @property
     def missing_numbers(self) -> list[float]:
-        return [float(value) for value in self.missing if _is_number(value)]
+        return [float(value) for value in self.missing if is_number(value)]
 
 
 def _refusal(key: str, value: Any, remedy: str) -> InputError:
@@ -114,7 +119,7 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     """YAML reads 1e9 as text, so text counts too."""
     if isinstance(value, str):
         return bool(re.fullmatch(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", value))
@@ -127,14 +132,14 @@ def _names(role: str, value: Any) -> list[str]:
     names = list(value.values()) if isinstance(value, Mapping) and role in VECTORS else _listed(value)
     if not all(isinstance(name, str | int | np.integer) and not isinstance(name, bool) for name in names):
         raise _refusal(role, value, "give the names of columns, in quotes if they hold brackets or colons")
-    if not names or (len(names) > 1 + (role == "time") and role not in VECTORS):  # A date and a time of day are two.
+    if not names or (len(names) > 1 + (role in PAIRED) and role not in VECTORS):
         raise InputError(f"columns gives {len(names)} names for {role}; give one.")
     return list(map(str, names))
 
 
 def _per_action(key: str, value: Any) -> PerAction:
     numbers = list(value.values()) if isinstance(value, Mapping) else _listed(value)
-    if not (numbers and all(_is_number(x) and abs(float(x)) < 1e38 for x in numbers)):
+    if not (numbers and all(is_number(x) and abs(float(x)) < 1e38 for x in numbers)):
         raise _refusal(key, value, "give a number, one for each action, or a dictionary from their names to numbers")
     numbers = np.array(list(map(float, numbers)), np.float32).tolist()
     if key == "action_rate" and min(numbers) <= 0:
@@ -146,7 +151,7 @@ def _count(key: str, value: Any) -> int | None:
     if key == "history" and value == "auto":
         return None
     least = 0 if key in ("history", "max_dropout") else 1
-    if not (_is_number(value) and float(value).is_integer() and least <= float(value) < 2**31):
+    if not (is_number(value) and float(value).is_integer() and least <= float(value) < 2**31):
         raise _refusal(key, value, f"give a whole number of steps, at least {least}" + ", or auto" * (key == "history"))
     return int(float(value))
 
@@ -174,6 +179,18 @@ def _reward(key: str, value: Any) -> str | RewardFunction:
     if isinstance(value, Mapping) or len(names := _names(key, value)) != 1:
         raise _refusal(key, value, "give a column, a formula, a Python function or null")
     return names[0]
+
+
+def _interval(key: str, value: Any) -> float:
+    if not (is_number(value) and float(value) >= 1e-6):
+        raise _refusal(key, value, "give the seconds that a step lasts")
+    return float(value)
+
+
+def _pivot(key: str, value: Any) -> list[str]:
+    if [isinstance(name, str) for name in _listed(value)] != [True, True]:
+        raise _refusal(key, value, "name the column of tags and that of their values, as in [Tag, Value]")
+    return _listed(value)
 
 
 def _limits(key: str, value: Any) -> list[str]:
@@ -205,6 +222,8 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     **{"reward": _reward, "limits": _limits, "measures": _measures, "where": _where, "missing": _values},
     **dict.fromkeys(("action_low", "action_high", "action_rate"), _per_action),
     **dict.fromkeys(("history", "episode_steps", "time_limit", "max_dropout"), _count),
+    "interval": _interval,
+    "pivot": _pivot,
     "discrete": _of_type(bool, "set it to true or false"),
     "time_format": _of_type(str, 'give a format such as "%d/%m/%Y %H:%M"'),
     "reward_row": _one_of("same", "next"),

@@ -10,15 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from lit_qd.datasets.log import require_memory
-from lit_qd.datasets.readers.cells import Cells, Column, is_text
+from lit_qd.datasets.readers.cells import Cells, Column, StrayWords, is_text, joined_cells
 from lit_qd.datasets.readers.columns import VECTORS, Columns, plain
 from lit_qd.datasets.readers.names import EXTRA, FLAGS, Found, Header, formula_names
-from lit_qd.datasets.readers.rows import Rows
+from lit_qd.datasets.readers.rows import Fields, Rows
 from lit_qd.datasets.readers.timestamps import Stamps
 from lit_qd.errors import InputError
 
 SUSPECT = "flag "  # Begins the role of an unused column that may say why episodes end.
-Fields = dict[str, np.ndarray]
 
 
 class Table(Protocol):
@@ -142,6 +141,7 @@ class _Gatherer:
         self.stamps = Stamps(rows.name, " ".join(rows.found.get("time", [])), columns)
         self.stretches: list[tuple[int, int]] = []  # The part and the length of each block or lane.
         self.count = self.parts = 0
+        self.strays: list[StrayWords] = []
         self.affordable = 0.0  # Memory is checked again at this many values.
         for role, labels in rows.found.items():
             if role == "action" or (role.startswith(EXTRA) and labels != rows.found.get("time")):
@@ -152,7 +152,7 @@ class _Gatherer:
         sample = table.sample(label)
         filters = role.removeprefix(EXTRA) in formula_names(self.columns, "where") and role != "action"
         if filters and is_text(sample) and isinstance(self.columns.where, dict):
-            return _numbers(table, label) is None or not table.cells.filled(sample)
+            return table.cells.holds_words(sample) or _numbers(table, label) is None or not table.cells.filled(sample)
         quotes = filters and is_text(sample) and bool({*"'\""} & {*str(self.columns.where)})
         return table.cells.holds_words(sample) or (quotes and not table.cells.filled(sample))
 
@@ -180,25 +180,35 @@ class _Gatherer:
     def _field(self, role: str, labels: list[str], block: Mapping[str, Column], cells: Cells) -> np.ndarray:
         if role == "time":
             return self.stamps.add([block[label] for label in labels])
-        if role == "episode" and not _is_numeric(column := block[labels[0]]):
-            return cells.labels(column, self.episodes)
+        if role == "episode" and not (len(labels) == 1 and _is_numeric(block[labels[0]])):
+            parts = [block[label] for label in labels]
+            return cells.labels(joined_cells(parts), self.episodes).reshape(getattr(parts[0], "shape", -1))
         if role.startswith(SUSPECT):
             try:
                 return cells.numbers(block[labels[0]], labels[0]) > 0
             except InputError:
                 return np.ones(len(block[labels[0]]), bool)
-        parts = [
+        numbers = [
             cells.labels(block[label], self.rows.words[known], blanks=role == "action")
             if known in self.rows.words and (role == "action" or role not in VECTORS)
-            else cells.numbers(block[label], label, self._precise(role) or role == "episode")
+            else self._numbers(cells, block[label], label, self._precise(role) or role == "episode")
             for label, known in zip(labels, self.rows.found[role])
         ]
-        self.rows.widths[role] = [math.prod(part.shape[1:]) for part in parts]
-        if role in ("obs", "action") and any(part.ndim > 1 for part in parts):
+        self.rows.widths[role] = [math.prod(part.shape[1:]) for part in numbers]
+        if role in ("obs", "action") and any(part.ndim > 1 for part in numbers):
             self.rows.scalars = False
-        if len({len(part) for part in parts}) > 1:
+        if len({len(part) for part in numbers}) > 1:
             raise InputError(f"In {cells.name}, the parts of {role} differ in length; each step needs one row of each.")
-        return parts[0] if len(parts) == 1 else _side_by_side(parts)
+        return numbers[0] if len(numbers) == 1 else _side_by_side(numbers)
+
+    def _numbers(self, cells: Cells, column: Column, label: str, precise: bool) -> np.ndarray:
+        """Reading goes on past stray words, so that one error can list them all."""
+        try:
+            return cells.numbers(column, label, precise)
+        except StrayWords as error:
+            self.strays.append(error)
+            cells.take_as_blank(error.words)
+            return cells.numbers(column, label, precise)
 
     def _append(self, table: Table, fields: Fields) -> None:
         count = len(fields["action"])
@@ -220,7 +230,7 @@ class _Gatherer:
         self.count += count
         if (values := self.count * sum(math.prod(x.shape[1:]) for x in fields.values())) > self.affordable:
             require_memory(self.rows.name, values)
-            self.affordable = 1.1 * values
+            self.affordable = 1.1 * values + 1e6
 
     def _flags(self, table: Table, role: str, values: np.ndarray) -> np.ndarray:
         if values.dtype == bool:
@@ -235,6 +245,9 @@ class _Gatherer:
 
     def finish(self) -> Rows:
         rows = self.rows
+        if self.strays:
+            words = dict.fromkeys([*self.columns.missing, *(word for each in self.strays for word in each.words)])
+            raise StrayWords(self.strays[0].place, list(words))
         if not self.count:
             raise InputError(f"{rows.name} has no steps; record some first.")
         rows.fields = {role: array.whole() for role, array in self.arrays.items()}

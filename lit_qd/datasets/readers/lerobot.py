@@ -11,6 +11,7 @@ from lit_qd.datasets.log import Log
 from lit_qd.datasets.readers.arrays import read_arrays
 from lit_qd.datasets.readers.arrow import parquet_arrays
 from lit_qd.datasets.readers.columns import Columns
+from lit_qd.datasets.readers.damage import reading
 from lit_qd.datasets.readers.groups import ABOUT_ENDS, add_unused
 from lit_qd.datasets.readers.lazy import is_vector, joined, taken
 from lit_qd.datasets.readers.selection import Selection
@@ -24,7 +25,8 @@ def is_lerobot(names: Sequence[str]) -> bool:
 
 
 def read_lerobot_folder(folder: Path, name: str, columns: Columns, selection: Selection) -> Log:
-    info = json.loads((folder / INFO).read_text(encoding="utf-8"))
+    with reading(folder / INFO):
+        info = json.loads((folder / INFO).read_text(encoding="utf-8"))
     if not str(info["codebase_version"]).startswith(("v2.", "v3.")):
         raise InputError(f"{name} is a LeRobot {info['codebase_version']} dataset; convert it to v2 or v3.")
     if not (paths := sorted(folder.glob("data/**/[!.]*.parquet"))):

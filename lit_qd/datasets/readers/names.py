@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from lit_qd.datasets.readers.columns import READINGS, VECTORS, Columns, plain
+from lit_qd.datasets.readers.columns import PAIRED, READINGS, VECTORS, Columns, plain
 from lit_qd.errors import InputError
 from lit_qd.formulas import Formula
 
@@ -58,7 +58,7 @@ class Header:
             if role not in found:
                 raise InputError(
                     f"{self.source} has no {USUAL[role][0]!r} or {role}_0, {role}_1, …; {self.listing()}. "
-                    f"Add it, or name it in the columns setting, as in {{{role}: NAME}}."
+                    f"Add it, or name it in the columns setting, as in {{{role}: NAME}}.{self._if_long()}"
                 )
         for role in READINGS:
             wanted = role in found and (role != "obs" or "next_obs" not in columns.named)
@@ -67,7 +67,7 @@ class Header:
         if "time" in found and "step" in found:  # One clock is enough.
             del found["step" if "time" in columns.named else "time"]
         for role, matches in found.items():
-            if len(set(map(plain, matches))) < len(matches) or (len(matches) > 1 and role not in (*VECTORS, "time")):
+            if len(set(map(plain, matches))) < len(matches) or (len(matches) > 1 and role not in (*VECTORS, *PAIRED)):
                 raise InputError(f"{self.source} has several columns for {role}: {quoted(matches)}. Keep one.")
         found |= self._extras(found, columns)
         self._require_no_rival(found, columns)
@@ -85,6 +85,12 @@ class Header:
     def listing(self) -> str:
         return f"it holds {quoted([name for name in self.names + self.leaves if name.strip()]) or 'nothing'}"
 
+    def _if_long(self) -> str:
+        values = [name for name in self.names if _words(name)[-1:] in (("value",), ("val",))]
+        if len(values) != 1:
+            return ""
+        return f" If each row holds one tag's value, also set {{pivot: [COLUMN_OF_TAGS, {values[0]}]}}."
+
     def _matching(self, pattern: str) -> list[str]:
         everything = self.names + self.leaves
         if exact := [name for name in everything if name.strip() == pattern] or _equal(pattern, everything):
@@ -97,7 +103,10 @@ class Header:
         names = []
         for pattern in patterns:
             if not (matches := self._matching(pattern)):
-                raise InputError(f"{self.source} has no {pattern!r}, which columns names for {role}; {self.listing()}.")
+                raise InputError(
+                    f"{self.source} has no {pattern!r}, which columns names for {role}; {self.listing()}."
+                    + self._if_long()
+                )
             if len(matches) > 1 and role in columns.short_names:
                 raise InputError(f"In {self.source}, {pattern!r} matches {quoted(matches)}; give a short name to each.")
             names += matches
@@ -183,7 +192,7 @@ class Header:
 
 def recognised(cells: Iterable[str], columns: Columns) -> int:
     """How many of a line's cells are names that could be used. The header is the line with the most."""
-    patterns = [plain(pattern).replace("[", "[[]") for patterns in columns.named.values() for pattern in patterns]
+    patterns = [plain(x).replace("[", "[[]") for names in (*columns.named.values(), columns.pivot) for x in names]
     usual = {option for options in USUAL.values() for option in options}
     stems = re.compile(rf"({'|'.join(USUAL['obs'] + USUAL['action'])})(\d|[_./\[])")
     names = {plain(cell) for cell in cells if cell.strip()}
@@ -219,7 +228,8 @@ def _without_unit(name: str) -> str:
 
 def _family(option: str, names: list[str]) -> list[str]:
     family = [name for name in names if re.match(rf"{option}(\d+$|[_./\[])", plain(name))]
-    return [name for name in family if not _ABOUT_THE_POLICY.intersection(_words(name))]
+    foreign = _ABOUT_THE_POLICY | ({"prev", "previous"} if option in USUAL["action"] else set())
+    return [name for name in family if not foreign.intersection(_words(name))]
 
 
 def _numbered(option: str, name: str) -> re.Match[str] | None:

@@ -21,6 +21,8 @@ def put_in_order(rows: Rows, columns: Columns) -> float | None:
     needed = not (rows.fields.keys() & {"episode", *FLAGS} or "episode" in columns.named)
     # A column that only has a clock's name, and that nothing depends on, must also behave like a clock.
     optional = not (needed or role in columns.named or (role == "step" and "episode" in rows.fields))
+    if role == "time" and rows.dates and "part" in rows.fields and not (optional or "episode" in rows.fields):
+        _chain_files(rows)
     if role:
         try:
             return _by_clock(rows, role, optional)
@@ -29,7 +31,7 @@ def put_in_order(rows: Rows, columns: Columns) -> float | None:
             rows.disuse(role)
     if "episode" in rows.fields:
         ended = rows.changes("episode", "part")
-        if _groups(rows).max() + 1 < ended.sum():
+        if groups(rows).max() + 1 < ended.sum():
             raise InputError(
                 f"In {rows.name} the rows of an episode are not together. Sort them by episode and time, give each "
                 f"episode its own {rows.found['episode'][0]!r}, or add a 'step' column that counts within episodes."
@@ -48,7 +50,7 @@ def _require_filled(rows: Rows, role: str) -> None:
     if rows.fields[role].dtype.kind == "f" and (blank := ~np.isfinite(rows.fields[role])).any():
         raise InputError(
             f"{rows.name} has no {rows.found[role][0]!r} at {rows.place(blank.argmax())} (counted from 0); fill it in, "
-            "or remove the row."
+            "remove the row, or leave it out with where in the columns setting."
         )
 
 
@@ -57,7 +59,7 @@ def _break_where_filtered(rows: Rows) -> None:
         rows.fields["broken"] = rows.changes("filtered")
 
 
-def _groups(rows: Rows) -> np.ndarray:
+def groups(rows: Rows) -> np.ndarray:
     """[T]: a number for each episode of each file, in the order in which they appear."""
     last = np.flatnonzero(rows.changes("episode", "part"))
     key = np.zeros(len(last), np.int64)
@@ -65,6 +67,34 @@ def _groups(rows: Rows) -> np.ndarray:
         key = key * len(last) + np.unique(rows.fields[role][last], return_inverse=True)[1]
     _, first, of_run = np.unique(key, return_index=True, return_inverse=True)
     return first.argsort().argsort().astype(np.int32)[of_run].repeat(np.diff(last, prepend=-1))
+
+
+def _chain_files(rows: Rows) -> None:
+    """Put files in the order of their dates, without the rows that exports have in common where they overlap."""
+    part, clock = rows.fields["part"], rows.fields.get("instant", rows.fields["time"])
+    firsts = np.flatnonzero(np.roll(rows.changes("part"), 1))
+    earliest, latest = (extreme.reduceat(clock, firsts) for extreme in (np.fmin, np.fmax))
+    if (earliest[1:] > latest[:-1]).all():
+        return
+    part = earliest.argsort(stable=True).argsort().repeat(np.diff(firsts, append=len(rows)))
+    order = np.lexsort([part, clock])
+    twice = np.flatnonzero((np.diff(clock[order]) == 0) & (np.diff(part[order]) != 0))
+    copies = order[twice + 1][_alike(rows, order[twice], order[twice + 1])]
+    kept = np.arange(len(rows))
+    if len(copies) > len(twice) / 2:  # Otherwise they are the logs of several plants.
+        rows.notes.append(f"Dropped {len(copies):,} rows that another file holds too.")
+        kept = np.delete(kept, copies)
+    rows.fields["part"] = part
+    rows.take(kept[part[kept].argsort(stable=True)])
+
+
+def _alike(rows: Rows, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    """Whether each pair of rows holds the same values."""
+    same = np.ones(len(these), bool)
+    for role in rows.fields.keys() & {"obs", "exogenous", "action", "reward"}:
+        one, other = (rows.fields[role].reshape(len(rows), -1)[index] for index in (these, those))
+        same &= ((one == other) | (np.isnan(one) & np.isnan(other))).all(1)
+    return same
 
 
 def _by_clock(rows: Rows, role: str, optional: bool) -> float | None:
@@ -106,7 +136,7 @@ def _sorted(
     rows: Rows, clock: np.ndarray, role: str, optional: bool
 ) -> tuple[np.ndarray | None, np.ndarray, list[str]]:
     """The order of the rows if it is not theirs, each one's group in that order, and what to note."""
-    group, order, notes, numbered = _groups(rows), None, [], "episode" in rows.fields
+    group, order, notes, numbered = groups(rows), None, [], "episode" in rows.fields
 
     def strides() -> tuple[np.ndarray, np.ndarray]:
         return np.diff(clock if order is None else clock[order]), np.diff(group) == 0
@@ -146,12 +176,7 @@ def _drop_repeats(rows: Rows, role: str, stride: float | None) -> None:
 
     twice, label = repeats(), rows.found[role][0]
     if role == "time":
-        same = np.ones(len(twice), bool)
-        for name in rows.fields.keys() & {"obs", "exogenous", "action", "reward"}:
-            values = rows.fields[name].reshape(len(rows), -1)
-            these, those = values[twice], values[twice + 1]
-            same &= ((these == those) | (np.isnan(these) & np.isnan(those))).all(1)
-        if same.any():
+        if (same := _alike(rows, twice, twice + 1)).any():
             rows.notes.append(f"Dropped {same.sum():,} rows that repeat an earlier one.")
             rows.take(np.delete(np.arange(len(rows)), twice[same] + 1))
         if len(repeats()) and rows.dates and stride:
@@ -162,10 +187,11 @@ def _drop_repeats(rows: Rows, role: str, stride: float | None) -> None:
     if role == "step" or len(twice) > FEW * len(rows):
         first, second = (rows.place(twice[0] + shift).removeprefix("row ") for shift in (0, 1))
         what = f"episode and {role}" if "episode" in rows.fields else role
+        beside = f" ({{episode: [NAME, {rows.found['episode'][0]}]}})" if "episode" in rows.fields else ""
         raise InputError(
             f"In {rows.name}, rows {first} and {second} (counted from 0) have the same {what}. Remove the repeat, "
-            f"name the column that tells such rows apart as episode, or if {label!r} does not order the rows set "
-            f"{{{role}: null}}."
+            f"name the column that tells such rows apart as episode{beside}, or if {label!r} does not order the rows "
+            f"set {{{role}: null}}." + " A date and a time of day are named as {time: [DATE, TIME]}." * (role == "time")
         )
     doubtful = np.union1d(twice, twice + 1)
     rows.notes.append(
@@ -205,10 +231,14 @@ def _mark_gaps(rows: Rows, role: str, stride: float | None, optional: bool) -> N
     if role == "time" and not optional and (uneven := np.count_nonzero(gaps | hurried)) > max(2, len(rows) / 3):
         raise InputError(
             f"In {rows.name}, {uneven:,} of {len(rows):,} rows do not follow the one before by the usual {stride:g} s. "
-            "Steps need one length: export the log at a fixed interval, or if each row is a step set {time: null}."
+            "Steps need a fixed interval: to resample the log set {interval: SECONDS} in the columns setting, or if "
+            "each row is a step set {time: null}."
         )
     if hurried.any() and role == "time":
-        rows.notes.append(f"{hurried.sum():,} steps take under half the usual {stride:g} s, and count as whole ones.")
+        rows.notes.append(
+            f"{hurried.sum():,} steps take under half the usual {stride:g} s, and count as whole ones; to resample the "
+            "log, set interval in columns."
+        )
     if gaps.any():
         what = "Steps are missing" if role == "step" else f"Steps take {stride:g} s, and time is missing"
         rows.notes.append(f"{what} in {gaps.sum():,} places; each such break ends an episode as a truncation.")

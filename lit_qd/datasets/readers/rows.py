@@ -8,6 +8,7 @@ import numpy as np
 from lit_qd.datasets.readers.names import Found
 
 ENDINGS = ("terminated", "truncated", "done", "last")
+Fields = dict[str, np.ndarray]
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Rows:
     name: str
     found: Found
     unused: list[str]
-    fields: dict[str, np.ndarray] = field(default_factory=dict)
+    fields: Fields = field(default_factory=dict)
     widths: dict[str, list[int]] = field(default_factory=dict)
     words: dict[str, dict[object, int]] = field(default_factory=dict)
     obs_parts: dict[str, int] = field(default_factory=dict)
@@ -50,7 +51,7 @@ class Rows:
         """Keep these rows, in this order."""
         self.origin = index if self.origin is None else self.origin[index]
         for role, array in self.fields.items():
-            self.fields[role] = array[index]
+            self.fields[role] = array.take(index, 0)
 
     def cut_out(self, removed: np.ndarray) -> None:
         """Remove the flagged rows, so that no transition leads across them."""

@@ -1,5 +1,6 @@
 """From named columns to a `Log`: each row becomes a step of an episode."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -10,9 +11,12 @@ from lit_qd.datasets.readers.columns import FOLLOWING, READINGS, Columns
 from lit_qd.datasets.readers.gathering import SUSPECT
 from lit_qd.datasets.readers.names import EXTRA, FLAGS, formula_names, quoted
 from lit_qd.datasets.readers.order import put_in_order
+from lit_qd.datasets.readers.resampling import resample
 from lit_qd.datasets.readers.rows import ENDINGS, Rows
 from lit_qd.errors import InputError
 from lit_qd.types import Spaces
+
+_QUALITY = re.compile("quality|status", re.IGNORECASE)  # What historians call their verdict on a reading.
 
 
 def log_of_rows(rows: Rows, columns: Columns) -> Log:
@@ -20,6 +24,8 @@ def log_of_rows(rows: Rows, columns: Columns) -> Log:
     _shape(rows)
     motion.drop_unfilled(rows)
     cleaning.blank_missing_numbers(rows, columns)
+    if columns.interval:
+        resample(rows, columns)
     names = {role: _names(rows, columns, role) for role in (*READINGS, "action") if role in fields}
     cleaning.apply_where(rows, columns, _places(rows, names))
 
@@ -34,13 +40,15 @@ def log_of_rows(rows: Rows, columns: Columns) -> Log:
 
     tolerant = "time" in fields or bool(columns.setting.keys() & {"missing", "max_dropout"})
     cleaning.require_no_outliers(rows, columns)
-    if tolerant:
+    if tolerant and not columns.interval:
         cleaning.fill_dropouts(rows, columns.max_dropout)
     _align_rewards(rows, columns, tolerant)
     if ordered:
         motion.release_held_flags(rows)
     cleaning.drop_incomplete(rows, columns, tolerant)
 
+    if not columns.where and (qualities := [label for label in rows.unused if _QUALITY.search(label)]):
+        rows.notes.append(f"Rows are kept whatever {quoted(qualities[:3])} says; to leave out bad ones, set where.")
     log = _log(rows, columns, names, stride)
     if not ordered:
         log.ended, log.ordered = np.ones(len(log.action), bool), False

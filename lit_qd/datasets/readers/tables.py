@@ -4,7 +4,7 @@ import csv
 import functools
 import io
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TextIO
@@ -12,29 +12,32 @@ from typing import IO, TextIO
 import pyarrow as pa
 import pyarrow.parquet
 
+from lit_qd.datasets.listing import COMPRESSED, kind
 from lit_qd.datasets.log import Log, require_memory
 from lit_qd.datasets.readers.cells import Cells, decimal_mark, is_text
 from lit_qd.datasets.readers.columns import Columns
 from lit_qd.datasets.readers.gathering import Table, gather, simplified
+from lit_qd.datasets.readers.pivot import Pivoted
 from lit_qd.datasets.readers.steps import log_of_rows
 from lit_qd.datasets.readers.text import SAMPLED_LINES, TextTable
 from lit_qd.errors import InputError
 
 _TEXT, _SHEETS = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
-TABLE_SUFFIXES = (*_TEXT, *(f".csv{suffix}" for suffix in _COMPRESSED), *_SHEETS, ".parquet")
+TABLE_SUFFIXES = (*_TEXT, *(f".csv{suffix}" for suffix in COMPRESSED), *_SHEETS, ".parquet")
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # A header is too short a text to tell code pages apart.
 
 
 def is_table(path: Path) -> bool:
-    if path.suffix.lower() in _COMPRESSED:
-        return Path(path.stem).suffix.lower() in _TEXT
-    return path.suffix.lower() in TABLE_SUFFIXES
+    return kind(path) in _TEXT or path.suffix.lower() in TABLE_SUFFIXES
 
 
 def read_tables(paths: Sequence[Path], name: str, columns: Columns) -> Log:
     """One table, or several files of one. Their rows are joined before any doubt is settled."""
+    tables: Iterable[Table]
     tables = (table for path in paths for table in _tables(path, str(path) if len(paths) > 1 else name, columns))
+    if columns.pivot:
+        wide = Pivoted(name, tables, columns)
+        return log_of_rows(gather(name, [wide], wide.columns), wide.columns)
     return log_of_rows(gather(name, tables, columns), columns)
 
 
@@ -53,11 +56,11 @@ def _bytes(path: Path) -> Iterator[IO[bytes]]:
     from fsspec.compression import compr
 
     with path.open("rb") as stored:
-        if (kind := _COMPRESSED.get(path.suffix.lower())) == "zip":
+        if (codec := COMPRESSED.get(path.suffix.lower())) == "zip":
             members = [name for name in zipfile.ZipFile(stored).namelist() if not name.startswith("__MACOSX")]
             if len(members) != 1:
                 raise InputError(f"{path} holds {len(members)} files; unpack it, and give their folder.")
-        yield compr[kind](stored, mode="rb")
+        yield compr[codec](stored, mode="rb")
 
 
 def _encoding(path: Path, name: str) -> str:
@@ -67,15 +70,16 @@ def _encoding(path: Path, name: str) -> str:
         opening = file.read(1 << 16)
     while len(opening) > 1 << 15 and max(opening[-4:]) > 127:  # It must not end inside a character.
         opening = opening[:-4]
-    if (match := from_bytes(opening, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()) is None:
+    matches = from_bytes(opening, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    if not (possible := [encoding for match in matches for encoding in match.could_be_from_charset]):
         raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV UTF-8.")
-    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+    return "utf_8_sig" if "utf_8" in possible else possible[0]  # Other text is hardly ever valid UTF-8.
 
 
 @contextmanager
-def _text(path: Path, encoding: str) -> Iterator[TextIO]:
+def _text(path: Path, encoding: str, newline: str | None) -> Iterator[TextIO]:
     with _bytes(path) as file:
-        yield io.TextIOWrapper(file, encoding, "backslashreplace")
+        yield io.TextIOWrapper(file, encoding, "backslashreplace", newline)
 
 
 def _sheets(path: Path, name: str, columns: Columns) -> list[TextTable]:

@@ -25,16 +25,20 @@ _SEPARATORS = ",;\t| "
 _DATUM = re.compile(r"[^A-DF-SU-Ya-df-z]*\d[^A-DF-SU-Ya-df-z]*")  # A number, a date or a vector, but no unit.
 _SUMMARY = re.compile(r"(grand )?totals?|sum|average|mean|min|max|count")
 
+Opener = Callable[[str | None], AbstractContextManager[TextIO]]
+
 
 class TextTable:
-    """A CSV file or the like. `opened` gives its text from the start, with line ends as newlines."""
+    """A CSV file or the like. `opened` gives its text from the start, and takes `newline` as `open` does."""
 
-    def __init__(self, name: str, opened: Callable[[], AbstractContextManager[TextIO]], columns: Columns) -> None:
+    def __init__(self, name: str, opened: Opener, columns: Columns) -> None:
         self.name, self._opened, self._columns = name, opened, columns
         self.cells, self.notes = Cells(name, columns.missing_words), list[str]()
         self.leaves, self.opaque = list[str](), set[str]()
-        with opened() as file:
+        with opened(None) as file:
             lines = list(itertools.islice(iter(lambda: file.readline(1 << 20), ""), OPENING_LINES + SAMPLED_LINES))
+            # Translating line ends takes half as long as parsing, and Arrow needs none of it.
+            self._newline = "\n" if file.newlines in ("\n", "\r\n") else None
         self.recognised, start, self._separator = self._find_header(lines)
         self._header_line, self._skipped = lines[start], start + 1
         self.names = self._cells_of(lines[start].lstrip("# "), self._separator)
@@ -81,16 +85,16 @@ class TextTable:
                 table = None
             numbers_first = [] if table is None else sorted(table.columns, key=lambda x: x.type == pa.string())
             if all(column.null_count or _blank(column).true_count for column in numbers_first):
-                table = self._parse_as_text(chunk, types)
+                table = self._parse_as_text(_with_newlines(chunk), types)
             lines = table.num_rows
             if '"' in chunk and chunk.count("\n") > lines:
-                self._require_closed_quotes(chunk)
+                self._require_closed_quotes(_with_newlines(chunk))
             if lines:
                 yield {label: column.combine_chunks() for label, column in zip(types, table.columns)}
             self.cells.first_row += lines
 
     def _chunks(self) -> Iterator[str]:
-        with self._opened() as file:
+        with self._opened(self._newline) as file:
             for _ in range(self._skipped):
                 file.readline()
             chunk = self._chunk(file)
@@ -100,7 +104,7 @@ class TextTable:
                 else:
                     yield chunk
                     chunk = following
-            if (last := self._without_footer(chunk)).strip():
+            if (last := self._without_footer(_with_newlines(chunk))).strip():
                 yield last
 
     def _chunk(self, file: TextIO) -> str:
@@ -229,6 +233,10 @@ class TextTable:
         if (note := f"Skipped a footer below the rows: {footer[0][:80]!r}.") not in self.notes:
             self.notes.append(note)
         return "\n".join([body, *tail[:kept], ""])
+
+
+def _with_newlines(text: str) -> str:
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
 
 
 def _blank(column: pa.ChunkedArray) -> pa.Array:

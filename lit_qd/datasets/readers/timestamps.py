@@ -2,19 +2,20 @@
 
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lit_qd.datasets.readers.cells import Cells, Column, is_text
+from lit_qd.datasets.readers.cells import Cells, Column, is_text, joined_cells
 from lit_qd.datasets.readers.columns import Columns
 from lit_qd.datasets.readers.names import FLAGS
 from lit_qd.datasets.readers.rows import Rows
 from lit_qd.errors import InputError
+from lit_qd.networks.history import DAY
 
-DAY = 86_400
 UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "days": DAY}
 _SPREADSHEET_1970 = 25_569  # Spreadsheets count days from the end of 1899.
 _ZONE = r"(?:Z|UTC|GMT|(?<= )[A-Z]{2,3}T|([+-])(\d\d)(?::?(\d\d))?)$"
@@ -36,8 +37,7 @@ class Stamps:
 
     def add(self, parts: list[Column]) -> np.ndarray:
         """Take a block, or its dates and its times of day. Returns places that `resolve` turns into seconds."""
-        flat = [pa.array(part.ravel(), from_pandas=True) if isinstance(part, np.ndarray) else part for part in parts]
-        column = flat[0] if len(flat) == 1 else pc.binary_join_element_wise(*(x.cast(pa.string()) for x in flat), " ")
+        column = joined_cells(parts)
         self._blocks.append(self._exactly(column) or column)
         self._count += len(column)
         return np.arange(self._count - len(column), self._count, dtype=np.uint32).reshape(
@@ -80,11 +80,15 @@ class Stamps:
             return _numbers(column.cast(pa.int64())) * UNITS[column.type.unit], offset
         if self.format or not is_text(column) or not re.match(r"\s*\d{4}-\d\d-\d\d", first := _first(column)):
             return None
+        zone = re.search(r"(?<=:\d\d)([.]\d+)?(Z|[+-]\d\d:\d\d)$", first)
+        with suppress(pa.ArrowInvalid):  # Most blocks are tidy, and have one zone.
+            if not zone or pc.all(pc.ends_with(column, zone[2])).as_py():
+                ahead = _without_zones(pa.array([first]), first)[1].item()
+                return _seconds(column.cast(pa.timestamp("us", zone and "UTC"))) + ahead, offset + ahead
         text, offset = _without_zones(column, first)
-        try:
+        with suppress(pa.ArrowInvalid):
             return _seconds(pc.if_else(pc.equal(text, ""), None, text).cast(pa.timestamp("ns"))), offset
-        except pa.ArrowInvalid:
-            return None
+        return None
 
     def _guessed(self, column: pa.Array) -> Seconds:
         if pa.types.is_nested(column.type) or not (first := _first(column)):
@@ -95,7 +99,8 @@ class Stamps:
             numbers = Cells(self.name, self.missing, "," if commas else ".").numbers(column, self.label, precise=True)
             return self._of_numbers(numbers), np.zeros(len(column), np.int32)
         text, offset = _without_zones(column.cast(pa.string()), first)
-        return self._of_text(text, first), offset
+        midnight = pc.match_substring(text, " 24:00").fill_null(False).to_numpy(zero_copy_only=False)  # A day's end.
+        return self._of_text(pc.replace_substring(text, " 24:00", " 00:00"), first) + DAY * midnight, offset
 
     def _of_numbers(self, numbers: np.ndarray) -> np.ndarray:
         """Numbers that give a date from 1980 to 2100 count from 1970. Others count from any start."""
@@ -125,31 +130,38 @@ class Stamps:
             self.dates, padding = False, ":00" * (first.count(":") == 1)
             spans = pd.to_timedelta(cells.str.replace(",", ".") + padding, errors="coerce")
             readings = {"": spans.dt.total_seconds().to_numpy()}
+            if self.stated:
+                self.notes.append(
+                    f"{self.label!r} has no dates, so it is read as elapsed time. For the time of day, name a column "
+                    f"of dates too: {{time: [NAME, {self.label}]}}."
+                )
         else:
-            plain = self.format or re.match(r"\d{4}", first)
-            orders = [False] if plain else [False, True]
-            readings = dict(self._of_dates(cells, day_first) for day_first in orders)
+            orders = ["year"] if self.format or re.match(r"\d{4}", first) else ["month", "day", "year"]
+            some = cells.dropna().iloc[:: len(cells) // 1000 + 1].reset_index(drop=True)
+            orders = [order for order in orders if np.isfinite(self._of_dates(some, order)[1]).all()] or orders
+            readings = dict(self._of_dates(cells, order) for order in orders)
         failures = {layout: np.flatnonzero(np.isnan(x) & cells.notna().to_numpy()) for layout, x in readings.items()}
         if not (whole := {layout: readings[layout] for layout, failed in failures.items() if not len(failed)}):
             row = min(failures.values(), key=len)[0]
             raise InputError(
-                f"In {self.name}, {cells[row][:40]!r} (column {self.label!r}, row {row} from 0) is not a time like the "
-                """others. Mend it, or give the form in the columns setting: {time_format: "%d/%m/%Y %H:%M"}."""
+                f"In {self.name}, {cells[row][:40]!r} (column {self.label!r}, row {row} from 0) is not a time "
+                + (f"of the form {self.format}" if self.format else "like the others" if row else "of a known form")
+                + """. Mend it, or give its form in the columns setting, as in {time_format: "%d/%m/%Y %H:%M"}."""
             )
         layout = self._likelier(whole, first) if len(whole) > 1 else next(iter(whole))
         if layout and not self.format and not layout.startswith("%Y"):
             self.notes.append(f"Dates are read as {layout}.")
         return whole[layout]
 
-    def _of_dates(self, cells: Any, day_first: bool) -> tuple[str, np.ndarray]:
+    def _of_dates(self, cells: Any, order: str) -> tuple[str, np.ndarray]:
         """A few forms may be mixed, since programs leave out a time of 0:00 and a fraction of 0."""
         import pandas as pd
 
         left, layouts = cells.dropna(), list[str]()
         seconds = np.full(len(cells), np.nan)
-        while len(left) and len(layouts) < 4 and (layout := self.format or _layout(left.iloc[0], day_first)):
+        while len(left) and len(layouts) < 4 and (layout := self.format or _layout(left.iloc[0], order)):
             try:
-                parsed = pd.to_datetime(left, format=layout.removesuffix("%z").strip(), errors="coerce")
+                parsed = pd.to_datetime(left, format=re.sub(r" ?%[zZ]$", "", layout), errors="coerce")
             except (ValueError, re.error) as error:
                 raise InputError(
                     f"In columns, time_format is {layout!r} ({error}); write it as for strftime."
@@ -161,27 +173,35 @@ class Stamps:
 
     def _likelier(self, readings: dict[str, np.ndarray], first: str) -> str:
         """Read wrongly, each new day of 01/02/2024, 02/02/2024, … would leap a month. Without such leaps, ask."""
-        (one, a), (other, b) = ((layout, x[np.isfinite(x)]) for layout, x in readings.items())
-        days = [np.diff(np.unique(x // DAY)) for x in (a, b)]
-        adjacent = [np.count_nonzero(each == 1) for each in days]
-        if adjacent[0] != adjacent[1] or not len(days[0]):  # Within one day, both give the same steps.
-            return one if adjacent[0] >= adjacent[1] else other
+        days = {layout: np.diff(np.unique(x[np.isfinite(x)] // DAY)) for layout, x in readings.items()}
+        adjacent = {layout: np.count_nonzero(each == 1) for layout, each in days.items()}
+        one, other, *_ = sorted(days, key=lambda layout: -adjacent[layout])
+        if adjacent[one] > adjacent[other] or not len(days[one]):  # Within one day, all give the same steps.
+            return one
+        leading = "day or the month" if "%y" not in (one[:2], other[:2]) else "year last or"
         raise InputError(
-            f"In {self.name}, dates such as {first!r} may have the day or the month first. Say which in the columns "
+            f"In {self.name}, dates such as {first!r} may have the {leading} first. Say which in the columns "
             f"""setting: {{time_format: "{one}"}} or {{time_format: "{other}"}}."""
         )
 
 
-def _layout(cell: str, day_first: bool) -> str | None:
-    """pandas finds the form, once the cell has a year of four digits, a point before its fraction, and no AM or PM."""
+def _layout(cell: str, order: str) -> str | None:
+    """The form in which the `order`, a year, month or day, comes first.
+
+    pandas finds it, once the cell has a year of four digits, a point before its fraction, and no AM or PM.
+    """
     from pandas.tseries.api import guess_datetime_format
 
-    probe, short_year = re.subn(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b(?!:)", r"\g<1>20\2", cell)
+    before_year = r"^()(?=\d\d([-/.])\d\d\2\d\d\b)" if order == "year" else r"^(\d\d?[-/. ]\w+[-/. ])(?=\d\d\b(?!:))"
+    probe, short_year = re.subn(before_year, r"\g<1>20", re.sub("[A-Z]{3,}", lambda name: name[0].title(), cell))
+    day_first = order == "day"
     probe, comma = re.subn(r"(:\d\d),(\d)", r"\1.\2", probe)
     half_day = re.search(r"( ?)[AP]M$", probe, re.I)
     with warnings.catch_warnings(action="ignore"):
         layout = guess_datetime_format(probe[: half_day.start()] if half_day else probe, day_first)
-    if layout is None or ("%d" in layout and "%m" in layout and (layout.index("%d") < layout.index("%m")) != day_first):
+    if layout is None or (order == "year") != layout.startswith("%Y"):
+        return None
+    if "%d" in layout and "%m" in layout and (layout.index("%d") < layout.index("%m")) != day_first:
         return None
     layout = layout.replace("%Y", "%y" if short_year else "%Y").replace(".%f", ",%f" if comma else ".%f")
     return layout.replace("%H", "%I") + f"{half_day[1]}%p" if half_day else layout
