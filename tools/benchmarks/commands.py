@@ -45,6 +45,7 @@ def commands(root: Path, wanted: Wanted) -> None:
 
 def _tables(root: Path, wanted: Wanted) -> None:
     """CPU seconds to load a CSV file and for pyarrow to parse it; and the GB added at the peak and by the result."""
+    print()
     header("Table", "Load", "pyarrow", "Peak GB", "Loaded GB")
     for kind, make in ("Wide", functools.partial(_log, suffix="csv")), ("Narrow", _export):
         for steps in 10**6, 10**7:

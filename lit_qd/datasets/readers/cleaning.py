@@ -211,7 +211,7 @@ def drop_incomplete(rows: Rows, columns: Columns, allowed: bool) -> None:
             remedy = "To fill short drop-outs and cut out the rest, set {missing: []} in the columns setting."
             require_finite(rows.name, role, rows.fields[role], functools.partial(_cell, rows, role), remedy)
         return
-    incomplete, counts = np.zeros(len(rows), bool), {}
+    incomplete, counts = np.zeros(len(rows), bool), dict[tuple[str, int], int]()
     for role in roles:
         gone, places = _gone(rows.fields[role])
         incomplete[gone] = True

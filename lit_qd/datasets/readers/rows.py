@@ -87,7 +87,7 @@ class Rows:
         role = role if role in self.found else role.removeprefix("next_")
         return self.found[role][bisect.bisect_right(np.cumsum(self.widths[role]), column)].strip()
 
-    def place(self, row: int) -> str:
+    def place(self, row: int | np.integer) -> str:
         """Where a row is in its file, counted from 0."""
         row = row if self.origin is None else self.origin[row]
         if len(self.files) < 2:
