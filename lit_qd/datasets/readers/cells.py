@@ -59,14 +59,18 @@ def decimal_mark(name: str, columns: Iterable[tuple[str, pa.Array]], usual: str 
     return "."
 
 
+def _not_a_number(place: str, words: list[str]) -> str:
+    return (
+        f"{place} is not a number. Write plain numbers with no units, and flags as 0 and 1 or TRUE and FALSE. For "
+        f"words that stand for no reading, set {{missing: {words}}} in the columns setting."
+    )
+
+
 class StrayWords(InputError):
     """Words such as `Bad` among numbers. `place` is that of the first."""
 
     def __init__(self, place: str, words: list[str]) -> None:
-        super().__init__(
-            f"{place} is not a number. If words stand for no reading, list them in the columns setting: "
-            f"{{missing: {words}}}. Otherwise write plain numbers, and flags as 0 and 1 or TRUE and FALSE."
-        )
+        super().__init__(_not_a_number(place, words))
         self.place, self.words = place, words
 
 
@@ -175,7 +179,4 @@ class Cells:
         words = pc.unique(pc.utf8_trim_whitespace(column.filter(pc.invert(numeric))))[: MOST_STRAYS + 1].to_pylist()
         if numeric.true_count and 0 < len(words) <= MOST_STRAYS and not any(re.match(r"\W*\d", x) for x in words):
             raise StrayWords(place, words)
-        raise InputError(
-            f"{place} is not a number. Write plain numbers with no units, and flags as 0 and 1 or TRUE and FALSE. If "
-            f"it stands for no reading, set {{missing: [{cell.strip()!r}]}} in the columns setting."
-        )
+        raise InputError(_not_a_number(place, [cell.strip()]))
