@@ -50,8 +50,12 @@ def check_verdicts(results: dict[str, Any]) -> list[str]:
     """Sentences about a learner's check of its own agents; none if it made no check."""
     if not (check := results.get("check")):
         return []
-    logged = _amount(check["logged_return"])
-    lines = [f"Checked returns are pessimistic, from a model that training never saw; the better logs earn {logged}."]
+    lines = ["With no reward, agents were checked to get as far as the logs do, in a model that training never saw."]
+    if check["logged_return"] is not None:
+        logged = _amount(check["logged_return"])
+        lines = [
+            f"Checked returns are pessimistic, from a model that training never saw; the better logs earn {logged}."
+        ]
     if not check["model_trusted"]:
         lines.append(
             f"That model is off by {check['model_error']:.0%} on the logs' own behaviour, so all agents stay closer to "

@@ -39,8 +39,9 @@ from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam, Muon
 from lit_qd.training.processes import mean_over_processes
 from lit_qd.types import Episode, Logs, Transition
-from lit_qd.world.check import TOLERANCE, check
-from lit_qd.world.coverage import LONGEST, Coverage
+from lit_qd.world.check import EPISODES, RARE, TOLERANCE, Check, check
+from lit_qd.world.coverage import LONGEST, POOL, Coverage, with_progress
+from lit_qd.world.known import Known
 from lit_qd.world.model import MEMBERS, Units, WorldModel
 from lit_qd.world.rollouts import EpisodeAverages, Rollout, until_first
 from lit_qd.world.running import RunningEpisodes
@@ -62,18 +63,21 @@ class AnchoredUB(Learner):
     """The quick learner: agents grow apart from a clone of the data in a model of it, and are checked in another."""
 
     actions = ("continuous", "discrete")
+    needs_reward = False
     default_batch_size = 2048
     eager_phases = ("baseline", "agents")  # Unrolled over the horizon, their graphs would take minutes to compile.
 
-    forces: Tensor  # [C, O], for C candidates.
+    forces: Tensor  # [C, F], for C candidates.
     log_multipliers: Tensor  # [C], the integral part of each multiplier.
     strain: Tensor  # [C], above 1 where a candidate breaks a constraint.
+    violations: Tensor  # [C], a running share of the steps that break a limit.
     clone_return: Tensor
     clone_ood_score: Tensor
     usual_gradient: Tensor  # [C, 1, 1], a running mean of each candidate's gradient norm.
-    checked: Tensor  # Whether the three below describe the present weights.
+    checked: Tensor  # Whether the four below describe the present weights.
     checked_gains: Tensor  # [M]
-    checked_states: Tensor  # [M, O]
+    checked_features: Tensor  # [M, F]
+    checked_violations: Tensor  # [M, L]
     model_error: Tensor
     logged_action: Tensor  # [POOL, A], from the logs and so not saved.
 
@@ -134,27 +138,31 @@ class AnchoredUB(Learner):
             raise InputError("AnchoredUB cannot model pixels. Use --model=DiscreteUB or SORL.")
         scaling.standardize(statistics.obs_mean, statistics.obs_std)
         scaling.reward_scale.fill_(statistics.reward_magnitude or 1)
-        obs_size, action_size = spaces.input_size, spaces.action_choices or spaces.action_size
+        obs_size, action_size = spaces.input_size, spaces.action_width
         kind = CategoricalResidualPolicy if spaces.action_choices else GaussianResidualPolicy
         policy, count = kind(agents, obs_size, action_size, width), agents + math.ceil(SPARE * (agents - 1))
-        self.world, self.held_out_world = (WorldModel(obs_size, action_size, width) for _ in range(2))
+        self.world, self.held_out_world = (WorldModel(spaces, width) for _ in range(2))
+        self.known = Known(scaling, profile.objectives)
+        features = self.known.feature_size
         self.candidates = Residuals(count, obs_size, action_size, width)
         self.critics = StackedMLP(count, obs_size, 2, width * 2 // 5, 2, 1e-3, smooth=True)  # Return and spacing.
         self.model_optimizer = Muon(nn.ModuleList([policy.clone, self.world, self.held_out_world]), self.learning_rate)
         self.agent_optimizer = Adam(self.candidates, self.learning_rate / 2)
         self.critic_optimizer = Adam(self.critics, self.learning_rate / 2)
         self.episodes = RunningEpisodes(count, self.imagined_episodes, obs_size)
-        self.averages = EpisodeAverages(count, obs_size)
+        self.averages = EpisodeAverages(count, features)
         buffers = {
-            "forces": torch.randn(count, obs_size) / obs_size**0.5,  # The candidates begin alike, and this parts them.
+            "forces": torch.randn(count, features) / features**0.5,  # The candidates begin alike, and this parts them.
             "log_multipliers": torch.full((count,), -2.0),
             "strain": torch.ones(count),
+            "violations": torch.zeros(count),
             "clone_return": torch.zeros(()),
             "clone_ood_score": torch.zeros(()),
             "usual_gradient": torch.zeros(count, 1, 1),
             "checked": torch.zeros((), dtype=torch.bool),
             "checked_gains": torch.zeros(agents),
-            "checked_states": torch.zeros(agents, obs_size),
+            "checked_features": torch.zeros(agents, features),
+            "checked_violations": torch.zeros(agents, len(self.known.limits)),
             "model_error": torch.zeros(()),
         }
         for name, value in buffers.items():
@@ -163,14 +171,17 @@ class AnchoredUB(Learner):
 
     def setup_data(self, data: OfflineData) -> Sampler:
         """Favour the better episodes and their rare states, and choose where model rollouts begin."""
-        dataset, batch_size = data.dataset, self.batch_size_for(data)
+        dataset = data.dataset if data.dataset.objectives.rewarded else with_progress(data.dataset)
+        batch_size = self.batch_size_for(data)
         require_range(2 * MEMBERS, batch_size=batch_size)
         self.default_updates = (self.model_updates or min(3500, round(8 * len(dataset) ** 0.5))) + AGENT_UPDATES
         logged = self.population.scaling(dataset.transitions)
-        coverage, units = Coverage.of(dataset, logged), Units.of(logged)
+        coverage, units = Coverage.of(dataset, logged), Units.of(logged, dataset.spaces)
         self.typical, self.gamma = coverage.typical, 1 - 1 / min(coverage.typical.length, FORESIGHT)
+        self.ending = 1 - math.exp(-FORESIGHT * self.typical.termination_rate)
         self.world.set_units(units)
         self.held_out_world.set_units(units)
+        self.known.set_logs(logged, coverage)
         self.episodes.set_logs(coverage, logged.obs)
         self.register_buffer("logged_action", self.policy.as_vector(logged.action[coverage.rows]), persistent=False)
         # The last quarter of each batch is drawn evenly, so that the models also learn from the data's failures.
@@ -190,7 +201,7 @@ class AnchoredUB(Learner):
         return {}
 
     def local_state(self) -> dict[str, Tensor]:
-        return {"obs": self.episodes.obs, "age": self.episodes.age}
+        return {"obs": self.episodes.obs, "age": self.episodes.age, "row": self.episodes.row}
 
     def phase(self, updates: int) -> str:
         if updates < self.first_stage:
@@ -202,8 +213,8 @@ class AnchoredUB(Learner):
 
     def begin(self, phase: str) -> None:
         if phase == "baseline":
-            self.world.calibrate(self.episodes.logged_obs, self.logged_action)
-            self.held_out_world.calibrate(self.episodes.logged_obs, self.logged_action)
+            for world in (self.world, self.held_out_world):
+                world.calibrate(self.episodes.start_obs[POOL:], self.logged_action)
             self.averages.totals.zero_()
             self.clone_ood_score.zero_()
         elif phase == "agents":
@@ -218,7 +229,8 @@ class AnchoredUB(Learner):
     def update_models(self, batch: Transition) -> Logs:
         """Fit the clone to favoured rows, and the two models to different rows of the whole batch."""
         half, count = len(batch.obs) // 2, len(batch.obs) // (2 * MEMBERS) * 2 * MEMBERS
-        losses = {"loss/cloning": self.policy.cloning_loss(batch.obs[:half], batch.action[:half])}
+        obs, action = batch.obs[:half], batch.action[:half]
+        losses = {"loss/cloning": self.policy.cloning_loss(obs, action, self.known.at_bound(obs, action))}
         batch = batch._replace(action=self.policy.as_vector(batch.action))
         for first, (name, world) in enumerate({"loss": self.world, "held_out_loss": self.held_out_world}.items()):
             terms = world.losses(Transition(*(field[first:count:2] for field in batch)))
@@ -230,9 +242,8 @@ class AnchoredUB(Learner):
         """Play on in the model, fit the critics, and move every candidate up the gradient of its objective."""
         policy, episodes, steps = self.policy, self.episodes, self.horizon
         noise = policy.noise(steps, self.imagined_episodes)
-        level = (
-            episodes.action_noise() if learning else noise.new_ones(())
-        )  # The logs' return is that with their noise.
+        # The logs' return is that with their noise.
+        level = episodes.action_noise() if learning else noise.new_ones(())
         # Zeros that are added to every step's residual, whose gradient is then that of each action alone.
         nudges = noise.new_zeros(len(self.forces), *noise.shape).requires_grad_()
         nudge, draws = nudges.unbind(1), (level * noise).unbind(0)
@@ -241,7 +252,7 @@ class AnchoredUB(Learner):
             return policy.noisy_action(obs, bounded(self.candidates(obs)) + nudge[step], draws[step])
 
         with frozen(policy.clone, self.candidates, self.world):
-            rollout, over = episodes.play_on(self.world, act, steps, first=self.critic_optimizer.steps == 0)
+            rollout, over = episodes.play_on(self.world, self.known, act, steps, self.critic_optimizer.steps == 0)
         counted, obs = until_first(over), rollout.obs.detach()
         opening = OPENING * self.typical.length**2 / LONGEST
         maturity = ((rollout.age + 1) / opening).clamp_max(1) ** 3  # Rises from 0 to 1 over an episode's opening.
@@ -257,7 +268,7 @@ class AnchoredUB(Learner):
             objective = (
                 self.return_term(advantage[..., 0], score)
                 + self.spacing_term(advantage[..., 1], score)
-                + self.pathwise_term(counted * spacing_reward, counted * rollout.ood_score, nudges, residual)
+                + self.pathwise_term(counted * spacing_reward, counted * self.cost(rollout), nudges, residual)
                 - self.anchor_term(divergence, maturity)
             )
             self.climb((counted * objective).mean((1, 2)).sum())
@@ -268,19 +279,24 @@ class AnchoredUB(Learner):
         return logs | {"policy/divergence": divergence, "model/ood_score": counted * rollout.ood_score.detach()}
 
     def spacing_reward(self, rollout: Rollout, counted: Tensor, maturity: Tensor) -> Tensor:
-        """[C, T, P]: how far each state lies along its candidate's force."""
+        """[C, T, P]: how far each step's features lie along its candidate's force."""
         # Saturating, since otherwise the cheapest way to move a mean is a rare and dangerous excursion.
-        along = (2 * (rollout.obs / 2).tanh() * self.forces[:, None, None]).sum(-1)
+        along = (2 * (rollout.features / 2).tanh() * self.forces[:, None, None]).sum(-1)
         usual = (counted * along.detach()).sum((1, 2), keepdim=True) / counted.sum((1, 2), keepdim=True)
         return maturity * (along - usual)
+
+    def cost(self, rollout: Rollout) -> Tensor:
+        """[C, T, P], in typical rewards: for leaving the logs, and for nearing a limit."""
+        return self.support_weight * rollout.ood_score + rollout.limit_cost
 
     def fit_critics(self, rollout: Rollout, spacing_reward: Tensor, over: Tensor, counted: Tensor) -> Tensor:
         """Take one step, and return the normalised advantages [C, T, P, 2] in return and in spacing."""
         typical, gamma = self.typical, self.gamma
         # Rewards are centred, so terminating forgoes the typical ones to come. Getting lost costs their whole size.
         forgone = (rollout.terminated * typical.reward + rollout.lost * typical.reward_size) * gamma / (1 - gamma)
-        rewards = torch.stack([(rollout.reward - typical.reward - forgone) / typical.reward_size, spacing_reward], -1)
-        states = torch.cat([rollout.obs, rollout.last_obs[:, None]], 1).detach()
+        reward = (rollout.reward - typical.reward - forgone) / typical.reward_size - rollout.limit_cost
+        rewards = torch.stack([reward.detach(), spacing_reward], -1)
+        states = torch.cat([rollout.obs, rollout.end.obs[:, None]], 1).detach()
         unit = 0.1 / (1 - gamma)  # Values sum many rewards.
         outputs = self.critics(states.flatten(1, 2)).view(*states.shape[:3], 2)
         cut = over & ~rollout.terminated & ~rollout.lost
@@ -298,15 +314,15 @@ class AnchoredUB(Learner):
     def spacing_term(self, advantage: Tensor, score: Tensor) -> Tensor:
         """A likelihood-ratio gradient, for the spacing that lies beyond the horizon."""
         strength = self.forces.norm(dim=-1)  # Normalising took it out of the advantage.
-        return (self.multipliers() * strength / 2)[:, None, None] * advantage * score
+        return (self.multipliers() * strength * (0.5 + 1.5 * self.ending))[:, None, None] * advantage * score
 
-    def pathwise_term(self, spacing_reward: Tensor, ood_score: Tensor, nudges: Tensor, residual: Tensor) -> Tensor:
+    def pathwise_term(self, spacing_reward: Tensor, cost: Tensor, nudges: Tensor, residual: Tensor) -> Tensor:
         """The gradient through the model, of spacing and of staying within the logs.
 
         Through contacts it has heavy tails, so that a few actions would decide each update. Each is therefore cut to
         three times a typical length.
         """
-        total = (self.multipliers()[:, None, None] * spacing_reward - self.support_weight * ood_score).sum()
+        total = ((1 - self.ending) * self.multipliers()[:, None, None] * spacing_reward - cost).sum()
         (gradients,) = torch.autograd.grad(total, nudges)
         lengths = gradients.norm(dim=-1)
         limit = 3 * lengths.sqrt().mean((1, 2), keepdim=True).square() + 1e-12
@@ -335,7 +351,10 @@ class AnchoredUB(Learner):
         typical, averages, calm = self.typical, self.averages, counted & self.episodes.calm()
         pessimistic = rollout.reward - self.support_weight * typical.reward_size * rollout.ood_score
         tally = averages.tally(rollout._replace(reward=pessimistic), calm, typical.limit)
-        tally, divergence, score = mean_over_processes(tally, divergence, (calm * rollout.ood_score).sum() / calm.sum())
+        broken = (calm & (rollout.excess > 0).any(-1)).sum((1, 2)) / calm.sum((1, 2))
+        score = (calm * rollout.ood_score).sum() / calm.sum()
+        tally, divergence, broken, score = mean_over_processes(tally, divergence, broken, score)
+        self.violations.lerp_(broken, 0.04)
         averages.totals.mul_(0.96 if learning else 1).add_(tally)
         if not learning:
             self.clone_ood_score.add_(score / BASELINE_UPDATES)
@@ -347,7 +366,9 @@ class AnchoredUB(Learner):
         # If agent 0 earns less than the clone did, it is the clone's short measurement that was too kind.
         loss = (torch.minimum(self.clone_return, returns[0]) - returns) / (typical.reward_size * typical.length)
         trusted = MOST_DIVERGENCE / (1 + (self.clone_ood_score / HALVING_SCORE) ** 2)
-        self.strain.copy_(torch.maximum(loss / (MARGIN * self.max_return_loss), divergence / trusted).clamp(0, 2.5))
+        avoidable = self.violations - self.violations.min()
+        strains = loss / (MARGIN * self.max_return_loss), divergence / trusted, avoidable / (MARGIN * RARE)
+        self.strain.copy_(torch.stack(strains).amax(0).clamp(0, 2.5))
         self.log_multipliers.sub_(0.015 * (self.strain - 1)).clamp_(-5, 0)
         distances = (mean_states[:, None] - mean_states).norm(dim=-1)
         spacing = distances.sum() / max(1, len(returns) * (len(returns) - 1))
@@ -357,28 +378,41 @@ class AnchoredUB(Learner):
         """Check the candidates in the held-out model, pull back those that fall short, and keep the most different."""
         if self.phase(self.updates_made - 1) == "model":
             return
-        policy, world, starts = self.policy, self.held_out_world, self.episodes.first_obs
+        policy, world, known = self.policy, self.held_out_world, self.known
+        starts = self.episodes.starts(torch.arange(EPISODES, device=self.strain.device))
         with frozen(policy, self.candidates, world):
-            outcome = check(policy, self.candidates, world, starts, self.typical, self.max_return_loss)
-        scales, gains, states, error = mean_over_processes(*outcome)
-        chosen = most_spread(states, self.num_agents, self.spacing if self.uniqueness_weight else 0)
+            outcome, error = check(policy, self.candidates, world, known, starts, self.max_return_loss)
+        *averaged, error = mean_over_processes(*outcome, error)
+        outcome = Check(*averaged)
+        standing = torch.arange(len(outcome.scales), device=error.device) * (
+            outcome.scales > 0
+        )  # The rest are agent 0.
+        wanted = self.spacing if self.uniqueness_weight else 0
+        chosen = standing[most_spread(outcome.features[standing], self.num_agents, wanted)]
         policy.adopt(self.candidates, chosen)
-        policy.scales.copy_(scales[chosen, None, None])
-        self.checked_gains.copy_(gains[chosen])
-        self.checked_states.copy_(states[chosen])
+        policy.scales.copy_(outcome.scales[chosen, None, None])
+        self.checked_gains.copy_(outcome.gains[chosen])
+        self.checked_features.copy_(outcome.features[chosen])
+        self.checked_violations.copy_(outcome.violations[chosen])
         self.model_error.copy_(error)
         self.checked.fill_(True)
+        if known.measures:
+            self.population.measures = (known.measure_mean + known.measure_scale * self.checked_features).cpu()
 
     def after_evaluation(self, population: Population, results: dict[str, Any], played: list[list[Episode]]) -> None:
         if not self.checked:
             return
-        typical, distances = self.typical, pair_distances(self.checked_states.cpu())
+        typical, distances = self.typical, pair_distances(self.checked_features.cpu())
         unit = typical.length * population.scaling.reward_scale.item()
+        objectives = self.profile.objectives
+        if objectives.rewarded:
+            results["checked_returns"] = (unit * (typical.reward + typical.reward_size * self.checked_gains)).tolist()
+        if objectives.limits:
+            results["violations"] = dict(zip(objectives.limits, self.checked_violations.T.tolist()))
         results |= {
-            "checked_returns": (unit * (typical.reward + typical.reward_size * self.checked_gains)).tolist(),
             "residual_scales": self.policy.scales.flatten().tolist(),
             "check": {
-                "logged_return": unit * typical.reward,
+                "logged_return": unit * typical.reward if objectives.rewarded else None,
                 "model_error": self.model_error.item(),
                 "model_trusted": self.model_error.item() <= TOLERANCE,
                 "spacing": distances.mean().item() if len(distances) else None,

@@ -98,6 +98,10 @@ class History:
     def last_action(self, inputs: Tensor) -> Tensor:
         return inputs[..., self.spaces.obs_size : self._pair]
 
+    def time_of_day(self, inputs: Tensor) -> Tensor:
+        """Its sine and cosine, or nothing."""
+        return inputs[..., self._clock :]
+
     def mask(self, inputs: Tensor) -> Tensor:
         return inputs[..., self.spaces.obs_size - self.spaces.action_choices : self.spaces.obs_size]
 

@@ -1,5 +1,6 @@
 """What the logs cover: which rows to fit most, where model rollouts begin, and what a good episode is like."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ class Typical(NamedTuple):
     limit: int  # Where a model episode is cut off.
     reward: float  # For each step.
     reward_size: float  # What shares of the reward are shares of. It is not zero even if the mean is.
+    termination_rate: float = 0.0  # For each step.
 
 
 class Coverage(NamedTuple):
@@ -33,12 +35,15 @@ class Coverage(NamedTuple):
     def of(cls, dataset: Dataset, logged: Transition) -> "Coverage":
         """`logged` is the whole of `dataset`, scaled. The global random stream is left alone."""
         generator, lengths = torch.Generator().manual_seed(0), dataset.episode_lengths
-        quality, cut = episode_weights(dataset), lengths.clamp_max(LONGEST)
+        quality = torch.ones(len(lengths)) if dataset.mean_return is None else episode_weights(dataset)
+        cut = lengths.clamp_max(LONGEST)
+        if dataset.episode_returns.isnan().any():  # Shuffled steps, whose terminations say how long episodes were.
+            cut = (1 / logged.terminated.mean()).clamp_max(LONGEST).round().expand(len(lengths))
         length = ((quality * cut).sum() / quality.sum()).item()
         quality = quality.repeat_interleave(lengths)
-        reward = ((quality * logged.reward).sum() / quality.sum()).item()
+        reward, rate = (((quality * x).sum() / quality.sum()).item() for x in (logged.reward, logged.terminated))
         size = max(abs(reward), 0.05 * logged.reward.std(correction=0).item()) or 1.0
-        typical = Typical(length, min(int(cut.max()), round(2 * length)), reward, size)
+        typical = Typical(length, min(int(cut.max()), round(2 * length)), reward, size, rate)
 
         age = (torch.arange(len(dataset)) - dataset.episode_starts.repeat_interleave(lengths)) % LONGEST
         weights = quality * (1 + 0.3 / (age / length + 0.05))  # Every episode must get through its first steps.
@@ -46,6 +51,18 @@ class Coverage(NamedTuple):
         rows, first_rows = _draw(weights * going, generator), _draw(quality * (age == 0), generator)
         ages = age[rows].clamp_max(typical.limit - 1)
         return cls(typical, weights * rarity(logged.obs, logged.obs[rows[:1024]]), rows, ages, first_rows)
+
+
+def with_progress(dataset: Dataset) -> Dataset:
+    """For logs with no reward: each step earns the share of its episode that has passed.
+
+    A model's reward head then learns how far along a state is, so an agent that stalls or strays earns less than the
+    demonstrations. If most of those terminate, that is their goal, and each step pays for the share that is left.
+    """
+    lengths = dataset.episode_lengths
+    age = torch.arange(len(dataset)) - dataset.episode_starts.repeat_interleave(lengths)
+    ends_at_goal = dataset.episode_terminated.float().mean().round()
+    return replace(dataset, reward=(age + 0.5) / lengths.repeat_interleave(lengths) - ends_at_goal)
 
 
 def rarity(obs: Tensor, landmarks: Tensor) -> Tensor:

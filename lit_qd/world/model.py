@@ -1,5 +1,6 @@
 """A learned model of the logs: where an action leads, what it earns, and how far that can be trusted."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -7,28 +8,36 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lit_qd.networks.stacked import SkipMLP
-from lit_qd.types import Logs, Transition
+from lit_qd.types import Logs, Spaces, Transition
 
 MEMBERS = 2  # The fewest that can disagree. For the same time, two accurate members serve better than more.
 LOST = 3.0  # A rollout is lost when members disagree this many times more than on all but a thousandth of the logs.
 NEGLIGIBLE = 0.01  # A disagreement, as a share of a usual change of state, that matters little however unusual it is.
 FURTHEST = 1.0  # Standard deviations beyond the logged range at which a rollout is lost.
+LEAST_NOISE = 0.25  # Of the model's own error. Where that is not real noise, adding all of it would be too harsh.
+
+
+def predicted(obs: Tensor, spaces: Spaces) -> Tensor:
+    """[..., R]: the readings that a model predicts, which are all but the exogenous ones."""
+    if not spaces.exogenous:
+        return obs[..., : spaces.obs_size]
+    return torch.cat([obs[..., : spaces.affected], obs[..., spaces.affected + spaces.exogenous : spaces.obs_size]], -1)
 
 
 class Units(NamedTuple):
     """What the model takes from the data without learning it, in the learner's scaled units."""
 
-    obs_low: Tensor  # [O]
-    obs_high: Tensor  # [O]
-    obs_limits: Tensor  # [2, O]. Where the logs pile up at an end of their range, that end; elsewhere, far beyond it.
-    change_scale: Tensor  # [O], the standard deviation of s′ − s.
+    obs_low: Tensor  # [I]
+    obs_high: Tensor  # [I]
+    obs_limits: Tensor  # [2, R]. Where the logs pile up at an end of their range, that end; elsewhere, far beyond it.
+    change_scale: Tensor  # [R], the standard deviation of s′ − s.
     reward_mean: Tensor  # [2], of the steps that go on and of those that terminate.
     reward_scale: Tensor  # [2]
     reward_range: Tensor  # [2]
     terminates: Tensor  # Whether any logged episode does.
 
     @classmethod
-    def of(cls, logged: Transition) -> "Units":
+    def of(cls, logged: Transition, spaces: Spaces) -> "Units":
         ends = logged.terminated > 0
         going = ~ends if (~ends).sum() > 1 else torch.ones_like(ends)  # A terminal s′ may not be stored.
         rewards = logged.reward[going], logged.reward[ends if ends.any() else going]
@@ -41,8 +50,8 @@ class Units(NamedTuple):
         return cls(
             obs_low=low,
             obs_high=high,
-            obs_limits=torch.stack([low - room[0], high + room[1]]),
-            change_scale=(logged.next_obs - logged.obs)[going].std(0, correction=0).clamp_min(1e-3),
+            obs_limits=predicted(torch.stack([low - room[0], high + room[1]]), spaces),
+            change_scale=predicted(logged.next_obs - logged.obs, spaces)[going].std(0, correction=0).clamp_min(1e-3),
             reward_mean=mean,
             reward_scale=std,
             reward_range=torch.stack([logged.reward.min() - std[0], logged.reward.max() + std[0]]),
@@ -51,18 +60,21 @@ class Units(NamedTuple):
 
 
 class WorldModel(nn.Module):
-    """An ensemble that predicts the change of state, the size of its own error, the reward and termination.
+    """An ensemble that predicts the change of readings, the size of its own error, the reward and termination.
 
     A terminating step's reward has a head of its own, so that a goal's prize does not leak into the steps before it.
     Row i of any batch belongs to member i mod `MEMBERS`.
     """
 
     usual_disagreement: Tensor  # [2], its 90th and 99.9th percentile on the logs.
+    noise_level: Tensor  # [R], the noise of a model rollout, in units of the predicted error.
 
-    def __init__(self, obs_size: int, action_size: int, hidden_size: int) -> None:
+    def __init__(self, spaces: Spaces, hidden_size: int) -> None:
         super().__init__()
-        self.heads = [obs_size, obs_size, 3]
-        self.net = SkipMLP(MEMBERS, obs_size + action_size, sum(self.heads), hidden_size, 4)
+        self.spaces, readings = spaces, spaces.obs_size - spaces.exogenous
+        self.heads = [readings, readings, 3]
+        self.net = SkipMLP(MEMBERS, spaces.input_size + spaces.action_width, sum(self.heads), hidden_size, 4)
+        self.register_buffer("noise_level", torch.full((readings,), LEAST_NOISE))
         self.register_buffer("usual_disagreement", torch.ones(2))
 
     def set_units(self, units: Units) -> None:
@@ -84,7 +96,8 @@ class WorldModel(nn.Module):
         """Terms to be summed. The change matters most, and the weights keep the other heads from crowding it out."""
         units, ended = self.units, batch.terminated
         change, log_error, heads = self(batch.obs, batch.action)
-        error, log_error = change - (batch.next_obs - batch.obs) / units.change_scale, _bounded(log_error)
+        error = change - predicted(batch.next_obs - batch.obs, self.spaces) / units.change_scale
+        log_error = _bounded(log_error)
         laplace = error.detach().abs() * (-log_error).exp() + log_error
         reward_errors = heads[:, :2] - (batch.reward[:, None] - units.reward_mean) / units.reward_scale
         return {
@@ -95,11 +108,12 @@ class WorldModel(nn.Module):
         }
 
     def step(self, obs: Tensor, action: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The next state and the `outcome` heads. `noise` is in units of the model's own predicted error."""
+        """The next `predicted` readings and the `outcome` heads. `noise` is in units of the predicted error."""
         units = self.units
         change, log_error, heads = self(obs, action)
         change = torch.addcmul(change, _bounded(log_error.detach()).exp(), noise)
-        return torch.addcmul(obs, change, units.change_scale).clamp(*units.obs_limits), heads.detach()
+        readings = torch.addcmul(predicted(obs, self.spaces), change, units.change_scale)
+        return readings.clamp(*units.obs_limits), heads.detach()
 
     def outcome(self, heads: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
         """The reward, and whether the step terminates, as decided by the `uniform` draws."""
@@ -110,14 +124,23 @@ class WorldModel(nn.Module):
 
     def disagreement(self, obs: Tensor, action: Tensor) -> Tensor:
         """[...]: the mean absolute gap between the members' changes."""
+        return self._gaps(obs, action).mean(-1).view(obs.shape[:-1])
+
+    def _gaps(self, obs: Tensor, action: Tensor) -> Tensor:
         inputs = torch.cat([obs, action], -1)
         first, second = self.net(inputs.view(1, -1, inputs.shape[-1]).expand(MEMBERS, -1, -1))[..., : self.heads[0]]
-        return (first - second).abs().mean(-1).view(obs.shape[:-1])
+        return (first - second).abs()
 
     @torch.no_grad()
     def calibrate(self, obs: Tensor, action: Tensor) -> None:
-        """Note how far the fitted members disagree on these logged rows."""
-        ordered = self.disagreement(obs, action).sort().values.clamp_min(1e-6)
+        """Note how far the fitted members disagree on these logged rows, and how much of their error is real noise.
+
+        Members that err only for want of fit disagree by about their error. Those that face noise agree.
+        """
+        gaps, errors = self._gaps(obs, action), _bounded(self(obs, action)[1]).exp()
+        noise = math.sqrt(math.pi / 2) * (1 - 2 * gaps.mean(0) / errors.mean(0))  # From a mean absolute error to a σ.
+        self.noise_level.copy_(noise.clamp_min(LEAST_NOISE))
+        ordered = gaps.mean(-1).sort().values.clamp_min(1e-6)
         self.usual_disagreement.copy_(torch.stack([ordered[int(share * len(ordered))] for share in (0.9, 0.999)]))
 
     def out_of_distribution(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,47 +7,63 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lit_qd.world.coverage import Typical
+from lit_qd.world.known import Known
 from lit_qd.world.model import WorldModel
 
 SCORE_EVERY = 4  # Steps between out-of-distribution scores. One costs two steps of the model, and it changes slowly.
-MODEL_NOISE = 0.25  # Of the model's own error. It is drawn apart for each observation, so all of it would be too harsh.
+LIMIT_MARGIN = 0.15  # Standard deviations short of a limit at which a step begins to pay for it, since models err.
+LIMIT_COST = 5.0  # Typical rewards that a step pays at the limit itself. Beyond it the cost rises to four times that.
 
-Actor = Callable[[Tensor, int], Tensor]  # From observations [M, P, O] and the step's index to actions [M, P, A].
+Actor = Callable[[Tensor, int], Tensor]  # From observations [M, P, I] and the step's index to actions [M, P, A].
+
+
+class Position(NamedTuple):
+    """Where P episodes of each of M policies stand."""
+
+    obs: Tensor  # [M, P, I]
+    age: Tensor  # [M, P], steps since the episode began.
+    row: Tensor  # [M, P], the logged step whose exogenous readings come next.
 
 
 class Rollout(NamedTuple):
     """The next T steps of P episodes for each of M policies. Fields are [M, T, P] unless they say otherwise."""
 
-    obs: Tensor  # [M, T, P, O], before each step.
-    last_obs: Tensor  # [M, P, O]
-    age: Tensor  # Steps since the episode began.
+    obs: Tensor  # [M, T, P, I], before each step.
+    age: Tensor
     reward: Tensor
     terminated: Tensor
     ood_score: Tensor
     lost: Tensor  # Whether the model can no longer say what happens.
+    excess: Tensor  # [M, T, P, L] and [M, T, P, F]; see `Scores`.
+    features: Tensor
+    end: Position
+
+    @property
+    def limit_cost(self) -> Tensor:
+        """In typical rewards."""
+        return LIMIT_COST * (1 + self.excess / LIMIT_MARGIN).clamp(0, 4).sum(-1)
 
 
-def unroll(
-    world: WorldModel, typical: Typical, act: Actor, obs: Tensor, age: Tensor, steps: int, noise: Tensor | float
-) -> Rollout:
-    """Go on from `obs` [M, P, O] at `age` [M, P]. States and scores are differentiable, and rewards are not.
+def unroll(world: WorldModel, known: Known, act: Actor, start: Position, steps: int, noise: Tensor) -> Rollout:
+    """Play on from `start`. States, scores and formulas are differentiable, and learned rewards are not.
 
-    `noise`, a number or [P, 1], is the share of the model's own error that is added to each step. All M policies meet
+    `noise`, [R] or [P, R], is the multiple of the model's own error that is added to each step. All M policies meet
     the same random numbers, so that their differences are their own.
 
     Far from the logs a model may promise any reward. So as the score rises from 1 to 2, whatever a step earns above
-    the `typical` reward is taken away.
+    the typical reward is taken away.
     """
-    like = {"dtype": obs.dtype, "device": obs.device}
+    obs, age, row = start
     history = []
-    for step, disturbance in enumerate(noise * torch.randn(steps, *obs.shape[1:], **like)):  # type: ignore[call-overload]
-        action = act(obs, step)
-        following, heads = world.step(obs, action, disturbance)
+    for step, disturbance in enumerate(noise * obs.new_empty(steps, obs.shape[1], noise.shape[-1]).normal_()):
+        action = known.applied(obs, act(obs, step))
+        readings, heads = world.step(obs, action, disturbance)
         history.append((obs, action, heads))
-        obs = following
+        obs, row = known.advance(obs, action, readings, row)
     states, actions, heads = (torch.stack(column, 1) for column in zip(*history))
     reward, terminated = world.outcome(heads, torch.rand_like(heads[0, ..., 0]))
+    scores = known.scores(states, actions, obs)
+    reward = reward if scores.reward is None else scores.reward
     index = torch.arange(steps, device=obs.device)
     # Nothing is known of what follows a terminal step, so that step is scored in its place.
     last = (terminated.cumsum(1) == 0).sum(1, keepdim=True)
@@ -58,8 +74,9 @@ def unroll(
     nearest = (index // SCORE_EVERY).clamp_max(score.shape[1] - 1)
     score, lost = score[:, nearest], (lost & (scored[..., 0] < last))[:, nearest]
     doubt = (score.detach() - 1).clamp(0, 1) * ~terminated  # The members are not fitted to a terminal step's change.
-    reward = reward - doubt * (reward - typical.reward).clamp_min(0)
-    return Rollout(states, obs, age[:, None] + index[:, None], reward, terminated, score, lost)
+    reward = reward - doubt * (reward - known.typical.reward).clamp_min(0)
+    ages, end = age[:, None] + index[:, None], Position(obs, age + steps, row)
+    return Rollout(states, ages, reward, terminated, score, lost, scores.excess, scores.features, end)
 
 
 def until_first(over: Tensor) -> Tensor:
@@ -68,28 +85,28 @@ def until_first(over: Tensor) -> Tensor:
 
 
 class EpisodeAverages(nn.Module):
-    """Each agent's return and mean state over whole episodes, estimated from short pieces of them.
+    """Each agent's return and mean features over whole episodes, estimated from short pieces of them.
 
-    It keeps running means of the reward, the rate of termination and the state in each of a few bands of age, and
+    It keeps running means of the reward, the rate of termination and the features in each of a few bands of age, and
     weighs the bands by the chance of living to see them, as a life table does. So pieces may begin at any age.
     """
 
     bands = 16
-    totals: Tensor  # [M, bands, 3 + O]: steps, reward, terminations and states.
+    totals: Tensor  # [M, bands, 3 + F]: steps, reward, terminations and features.
 
-    def __init__(self, num_agents: int, obs_size: int) -> None:
+    def __init__(self, num_agents: int, feature_size: int) -> None:
         super().__init__()
-        self.register_buffer("totals", torch.zeros(num_agents, self.bands, 3 + obs_size))
+        self.register_buffer("totals", torch.zeros(num_agents, self.bands, 3 + feature_size))
 
     def tally(self, rollout: Rollout, counted: Tensor, limit: int) -> Tensor:
         """The `totals` of the `counted` [M, T, P] steps, where episodes last at most `limit`."""
         band = rollout.age.flatten(1) // math.ceil(limit / self.bands)
         member = (band[:, None] == torch.arange(self.bands, device=band.device)[:, None]) & counted.flatten(1)[:, None]
         columns = torch.stack([torch.ones_like(rollout.reward), rollout.reward, rollout.terminated], -1)
-        return member.to(columns.dtype) @ torch.cat([columns, rollout.obs], -1).flatten(1, 2).detach()
+        return member.to(columns.dtype) @ torch.cat([columns, rollout.features], -1).flatten(1, 2).detach()
 
     def estimate(self, totals: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-        """Returns [M] and mean states [M, O]."""
+        """Returns [M] and mean features [M, F]."""
         width, seen = math.ceil(limit / self.bands), totals[..., :1]
         widths = (limit - width * torch.arange(self.bands, device=totals.device)).clamp(0, width)
         means = totals[..., 1:] / seen.clamp_min(1e-12)
@@ -101,28 +118,31 @@ class EpisodeAverages(nn.Module):
 
 
 class Episodes(NamedTuple):
-    """Whole model episodes, E for each of M policies."""
+    """Sums over the steps of whole model episodes, E for each of M policies."""
 
-    returns: Tensor  # [M, E]
-    ood_totals: Tensor  # [M, E], the sum of the steps' out-of-distribution scores.
-    state_totals: Tensor  # [M, E, O]
     lengths: Tensor  # [M, E]
+    returns: Tensor  # [M, E]
+    ood_scores: Tensor  # [M, E]
+    limit_costs: Tensor  # [M, E]
+    violations: Tensor  # [M, E, L], the steps that break each limit.
+    features: Tensor  # [M, E, F]
 
 
 @torch.no_grad()
-def play(world: WorldModel, typical: Typical, act: Actor, obs: Tensor, noise: float = MODEL_NOISE) -> Episodes:
-    """Play from `obs` [M, E, O] until termination or the time limit. A lost episode goes on, and shows in its score."""
-    alive, age = torch.ones_like(obs[..., 0], dtype=torch.bool), torch.zeros_like(obs[..., 0])
-    returns, scores, steps, states = (torch.zeros_like(like) for like in (age, age, age, obs))
+def play(world: WorldModel, known: Known, act: Actor, start: Position) -> Episodes:
+    """Play until termination or the time limit. A lost episode goes on, and shows in its score."""
+    alive, limit = torch.ones_like(start.age, dtype=torch.bool), known.typical.limit
+    totals: list[Tensor] = []
     piece = 2 * SCORE_EVERY  # Short, so that memory does not grow with the length of an episode.
-    for start in range(0, typical.limit, piece):
-        rollout = unroll(world, typical, act, obs, age + start, min(piece, typical.limit - start), noise)
-        counted = until_first(rollout.terminated) & alive[:, None]
-        returns += (counted * rollout.reward).sum(1)
-        scores += (counted * rollout.ood_score).sum(1)
-        states += (counted[..., None] * rollout.obs).sum(1)
-        steps += counted.sum(1)
-        obs, alive = rollout.last_obs, alive & ~rollout.terminated.any(1)
+    for first in range(0, limit, piece):
+        rollout = unroll(world, known, act, start, min(piece, limit - first), world.noise_level)
+        counted = (until_first(rollout.terminated) & alive[:, None]).to(start.obs.dtype)
+        steps = Episodes(
+            counted, rollout.reward, rollout.ood_score, rollout.limit_cost, rollout.excess > 0, rollout.features
+        )
+        sums = [(each * (counted if each.ndim == 3 else counted[..., None])).sum(1) for each in steps]
+        totals = [before + more for before, more in zip(totals, sums)] or sums
+        start, alive = rollout.end, alive & ~rollout.terminated.any(1)
         if not alive.any():
             break
-    return Episodes(returns, scores, states, steps)
+    return Episodes(*totals)

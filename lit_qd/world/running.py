@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from lit_qd.world.coverage import POOL, Coverage, Typical
+from lit_qd.world.coverage import POOL, Coverage
+from lit_qd.world.known import Known
 from lit_qd.world.model import WorldModel
-from lit_qd.world.rollouts import MODEL_NOISE, Actor, Rollout, unroll
+from lit_qd.world.rollouts import Actor, Position, Rollout, unroll
 
 CALM_NOISE = 0.4  # Of the logs' action noise. Agents will be run with none, but the gradient of return needs some.
+DISTURBANCE = 0.5  # Of the model's own error, which is added to the noise of a disturbed episode.
 DISTURBED_STEPS = 400  # The mean length of a disturbed episode that nothing else ends.
 
 
@@ -18,23 +20,27 @@ class RunningEpisodes(nn.Module):
     The rest are disturbed, and mostly begin in logged states of any age, which teaches it to recover.
     """
 
-    obs: Tensor  # [M, P, O]
+    obs: Tensor  # [M, P, I]
     age: Tensor  # [M, P], or −1 once an episode is over.
-    first_obs: Tensor  # [POOL, O], like the two below from the logs and so not saved.
-    logged_obs: Tensor
-    logged_age: Tensor
-    typical: Typical
+    row: Tensor  # [M, P]
+    start_obs: Tensor  # [2·POOL, I]: first states, then states of any age. They are from the logs and so not saved.
+    start_age: Tensor
+    start_row: Tensor
 
-    def __init__(self, policies: int, episodes: int, obs_size: int) -> None:
+    def __init__(self, policies: int, episodes: int, input_size: int) -> None:
         super().__init__()
-        self.register_buffer("obs", torch.zeros(policies, episodes, obs_size))
+        self.register_buffer("obs", torch.zeros(policies, episodes, input_size))
         self.register_buffer("age", torch.full((policies, episodes), -1.0))
+        self.register_buffer("row", torch.zeros(policies, episodes, dtype=torch.int64))
 
     def set_logs(self, coverage: Coverage, obs: Tensor) -> None:
-        self.typical = coverage.typical
-        self.register_buffer("first_obs", obs[coverage.first_rows], persistent=False)
-        self.register_buffer("logged_obs", obs[coverage.rows], persistent=False)
-        self.register_buffer("logged_age", coverage.ages.float(), persistent=False)
+        rows, ages = torch.cat([coverage.first_rows, coverage.rows]), torch.cat([torch.zeros(POOL), coverage.ages])
+        for name, table in zip(Position._fields, (obs[rows], ages, rows)):
+            self.register_buffer(f"start_{name}", table, persistent=False)
+
+    def starts(self, index: Tensor) -> Position:
+        """An `index` below `POOL` gives a first state."""
+        return Position(self.start_obs[index], self.start_age[index], self.start_row[index])
 
     def calm(self) -> Tensor:
         """[P]"""
@@ -44,21 +50,22 @@ class RunningEpisodes(nn.Module):
         """[P, 1]: the share of the logs' action noise that each episode has."""
         return 1 - (1 - CALM_NOISE) * self.calm()[:, None].to(self.obs.dtype)
 
-    def play_on(self, world: WorldModel, act: Actor, steps: int, first: Tensor) -> tuple[Rollout, Tensor]:
+    def play_on(self, world: WorldModel, known: Known, act: Actor, steps: int, first: Tensor) -> tuple[Rollout, Tensor]:
         """Replace the episodes that are over, and return the next steps of all, and which steps end one, [M, T, P].
 
         The `first` time, calm episodes also begin midway, so that all ages are present from then on.
         """
-        rows, calm = torch.randint(POOL, self.age.shape, device=self.age.device), self.calm()
-        new, midway = self.age < 0, (rows % 4 > 0) & (first | ~calm)
-        start = torch.where(midway[..., None], self.logged_obs[rows], self.first_obs[rows])
-        obs, age = (
-            torch.where(new[..., None], start, self.obs),
-            torch.where(new, midway * self.logged_age[rows], self.age),
+        index, calm, new = torch.randint(POOL, self.age.shape[1:], device=self.age.device), self.calm(), self.age < 0
+        fresh = self.starts(index + POOL * ((index % 4 > 0) & (first | ~calm)))
+        start = Position(
+            fresh.obs.where(new[..., None], self.obs),
+            fresh.age.where(new, self.age),
+            fresh.row.where(new, self.row),
         )
-        rollout = unroll(world, self.typical, act, obs, age, steps, MODEL_NOISE * (3 - 2 * calm[:, None]))
-        over = rollout.terminated | rollout.lost | (rollout.age >= self.typical.limit - 1)
-        going = ~over.any(1) & (calm | (torch.rand_like(age) > steps / DISTURBED_STEPS))
-        self.obs.copy_(rollout.last_obs.detach())
-        self.age.copy_(torch.where(going, age + steps, -1))
+        rollout = unroll(world, known, act, start, steps, world.noise_level + DISTURBANCE * ~calm[:, None])
+        over = rollout.terminated | rollout.lost | (rollout.age >= known.typical.limit - 1)
+        going = ~over.any(1) & (calm | (torch.rand_like(self.age[0]) > steps / DISTURBED_STEPS))
+        self.obs.copy_(rollout.end.obs.detach())
+        self.age.copy_(rollout.end.age.where(going, -1))
+        self.row.copy_(rollout.end.row)
         return rollout, over

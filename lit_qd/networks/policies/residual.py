@@ -57,8 +57,8 @@ class ResidualPolicy(Policy):
         """Logged actions as a model takes them."""
         raise NotImplementedError
 
-    def cloning_loss(self, obs: Tensor, action: Tensor) -> Tensor:
-        """The clone's mean negative log-likelihood of logged actions, up to a constant."""
+    def cloning_loss(self, obs: Tensor, action: Tensor, at_bound: Tensor) -> Tensor:
+        """The clone's mean negative log-likelihood of logged actions, up to a constant. `at_bound` is −1, 0 or 1."""
         raise NotImplementedError
 
     def noise(self, *shape: int) -> Tensor:
@@ -106,13 +106,12 @@ class GaussianResidualPolicy(ResidualPolicy):
     def as_vector(self, action: Tensor) -> Tensor:
         return action
 
-    def cloning_loss(self, obs: Tensor, action: Tensor) -> Tensor:
+    def cloning_loss(self, obs: Tensor, action: Tensor, at_bound: Tensor) -> Tensor:
         """The likelihood is censored: an action on a bound counts for all the mass beyond it."""
         clone = self.cloned(obs)
         deviation = (action - clone.mean) * (-clone.log_std).exp()
-        beyond = torch.special.log_ndtr((-deviation * action.sign()).clamp_min(-100))  # Its gradient overflows later.
-        on_bound = action.abs() >= 1 - 1e-5  # Rescaling rounds.
-        return -torch.where(on_bound, beyond, -deviation.square() / 2 - clone.log_std).mean()
+        beyond = torch.special.log_ndtr((-deviation * at_bound).clamp_min(-100))  # Its gradient overflows later.
+        return -torch.where(at_bound != 0, beyond, -deviation.square() / 2 - clone.log_std).mean()
 
     def noise(self, *shape: int) -> Tensor:
         return torch.randn(*shape, self.action_size, dtype=self.scales.dtype, device=self.scales.device)
@@ -144,7 +143,7 @@ class CategoricalResidualPolicy(ResidualPolicy):
     def as_vector(self, action: Tensor) -> Tensor:
         return one_hot(action, self.action_size).to(self.scales.dtype)
 
-    def cloning_loss(self, obs: Tensor, action: Tensor) -> Tensor:
+    def cloning_loss(self, obs: Tensor, action: Tensor, at_bound: Tensor) -> Tensor:
         return -(self.clone_outputs(obs).log_softmax(-1) * self.as_vector(action)).sum(-1).mean()
 
     def noise(self, *shape: int) -> Tensor:
