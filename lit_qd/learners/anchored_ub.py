@@ -38,6 +38,7 @@ from lit_qd.training.data.samplers import Sampler, WeightedSampler
 from lit_qd.training.learner import Learner
 from lit_qd.training.optim import Adam, Muon
 from lit_qd.training.processes import mean_over_processes
+from lit_qd.training.regularization import AdaptiveDecay
 from lit_qd.types import Episode, Logs, Transition
 from lit_qd.world.check import EPISODES, RARE, TOLERANCE, Check, check
 from lit_qd.world.coverage import LONGEST, POOL, Coverage, with_progress
@@ -141,12 +142,15 @@ class AnchoredUB(Learner):
         obs_size, action_size = spaces.input_size, spaces.action_width
         kind = CategoricalResidualPolicy if spaces.action_choices else GaussianResidualPolicy
         policy, count = kind(agents, obs_size, action_size, width), agents + math.ceil(SPARE * (agents - 1))
+        if isinstance(policy, CategoricalResidualPolicy):
+            policy.restricted = scaling.restricted
         self.world, self.held_out_world = (WorldModel(spaces, width) for _ in range(2))
         self.known = Known(scaling, profile.objectives)
         features = self.known.feature_size
         self.candidates = Residuals(count, obs_size, action_size, width)
         self.critics = StackedMLP(count, obs_size, 2, width * 2 // 5, 2, 1e-3, smooth=True)  # Return and spacing.
         self.model_optimizer = Muon(nn.ModuleList([policy.clone, self.world, self.held_out_world]), self.learning_rate)
+        self.regularizer = AdaptiveDecay([policy.clone, self.world.net, self.held_out_world.net])
         self.agent_optimizer = Adam(self.candidates, self.learning_rate / 2)
         self.critic_optimizer = Adam(self.critics, self.learning_rate / 2)
         self.episodes = RunningEpisodes(count, self.imagined_episodes, obs_size)
@@ -169,6 +173,11 @@ class AnchoredUB(Learner):
             self.register_buffer(name, value)
         return policy
 
+    def inherit(self, weights: dict[str, Tensor]) -> None:
+        """The candidates begin as the run's agents, rather than as those that its check left out."""
+        agents = {f"candidates.{name}": weights[f"population.policy.residuals.{name}"] for name in self.candidates.state_dict()}
+        super().inherit(weights | agents)
+
     def setup_data(self, data: OfflineData) -> Sampler:
         """Favour the better episodes and their rare states, and choose where model rollouts begin."""
         dataset = data.dataset if data.dataset.objectives.rewarded else with_progress(data.dataset)
@@ -185,7 +194,9 @@ class AnchoredUB(Learner):
         self.episodes.set_logs(coverage, logged.obs)
         self.register_buffer("logged_action", self.policy.as_vector(logged.action[coverage.rows]), persistent=False)
         # The last quarter of each batch is drawn evenly, so that the models also learn from the data's failures.
-        return WeightedSampler(dataset, batch_size, coverage.weights, batch_size * 3 // 4)
+        return WeightedSampler(
+            dataset, batch_size, coverage.weights, batch_size * 3 // 4, self.regularizer.set_logs(logged)
+        )
 
     def setup_schedule(self) -> None:
         """A run of another length stretches both stages. A shorter one takes its cut from the model first."""
@@ -215,8 +226,10 @@ class AnchoredUB(Learner):
         if phase == "baseline":
             for world in (self.world, self.held_out_world):
                 world.calibrate(self.episodes.start_obs[POOL:], self.logged_action)
-            self.averages.totals.zero_()
-            self.clone_ood_score.zero_()
+            # These may be left from an earlier fit.
+            for tally in (self.averages.totals, self.clone_ood_score, self.violations, self.usual_gradient):
+                tally.zero_()
+            self.episodes.age.fill_(-1)
         elif phase == "agents":
             pooled = self.averages.totals.sum(0, keepdim=True)
             self.clone_return.copy_(self.averages.estimate(pooled, self.typical.limit)[0][0])
@@ -229,14 +242,28 @@ class AnchoredUB(Learner):
     def update_models(self, batch: Transition) -> Logs:
         """Fit the clone to favoured rows, and the two models to different rows of the whole batch."""
         half, count = len(batch.obs) // 2, len(batch.obs) // (2 * MEMBERS) * 2 * MEMBERS
-        obs, action = batch.obs[:half], batch.action[:half]
-        losses = {"loss/cloning": self.policy.cloning_loss(obs, action, self.known.at_bound(obs, action))}
+        losses = {"loss/cloning": self.cloning_loss(batch.obs[:half], batch.action[:half]).mean()}
         batch = batch._replace(action=self.policy.as_vector(batch.action))
         for first, (name, world) in enumerate({"loss": self.world, "held_out_loss": self.held_out_world}.items()):
             terms = world.losses(Transition(*(field[first:count:2] for field in batch)))
             losses |= {f"{name}/{term}": value for term, value in terms.items()}
         self.model_optimizer.descend(torch.stack(list(losses.values())).sum())
-        return losses
+        self.regularizer.step(self.log_losses, self.model_optimizer.next_rate())
+        return losses | {
+            "policy/weight_decay": self.regularizer.decay[0],
+            "model/weight_decay": self.regularizer.decay[1:],
+        }
+
+    def cloning_loss(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self.policy.cloning_loss(obs, action, self.known.at_bound(obs, action))
+
+    def log_losses(self, batch: Transition) -> Tensor:
+        """[3, B], in nats: of the clone and the two models."""
+        cloning, batch = (
+            self.cloning_loss(batch.obs, batch.action),
+            batch._replace(action=self.policy.as_vector(batch.action)),
+        )
+        return torch.stack([cloning, self.world.log_error(batch), self.held_out_world.log_error(batch)])
 
     def update_agents(self, learning: bool) -> Logs:
         """Play on in the model, fit the critics, and move every candidate up the gradient of its objective."""
@@ -249,7 +276,8 @@ class AnchoredUB(Learner):
         nudge, draws = nudges.unbind(1), (level * noise).unbind(0)
 
         def act(obs: Tensor, step: int) -> Tensor:
-            return policy.noisy_action(obs, bounded(self.candidates(obs)) + nudge[step], draws[step])
+            residual = bounded(self.candidates(obs)) + nudge[step] if learning else nudge[step]
+            return policy.noisy_action(obs, residual, draws[step])
 
         with frozen(policy.clone, self.candidates, self.world):
             rollout, over = episodes.play_on(self.world, self.known, act, steps, self.critic_optimizer.steps == 0)

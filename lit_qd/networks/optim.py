@@ -64,10 +64,10 @@ class Adam(nn.Module):
             return rate * torch.minimum(steps / 50, 2 - 2 * steps / self.planned_steps).clamp(0.02, 1)
         return rate
 
-    def next_rate(self) -> float:
+    def next_rate(self) -> Tensor:
         """The learning rate of the next step."""
         steps = self.steps.double() + 1
-        return self._scheduled(torch.full_like(steps, self.learning_rate), steps).item()
+        return self._scheduled(torch.full_like(steps, self.learning_rate), steps)
 
     def reset(self) -> None:
         """Forget the moments, and start the schedule again."""

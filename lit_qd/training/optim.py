@@ -96,7 +96,7 @@ class _Group(Mapping[str, Any]):
         }
 
     def __getitem__(self, key: str) -> Any:
-        return self.optimizer.next_rate() if key == "lr" else self.fixed[key]
+        return self.optimizer.next_rate().item() if key == "lr" else self.fixed[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         raise InputError(

@@ -96,8 +96,7 @@ class WorldModel(nn.Module):
         """Terms to be summed. The change matters most, and the weights keep the other heads from crowding it out."""
         units, ended = self.units, batch.terminated
         change, log_error, heads = self(batch.obs, batch.action)
-        error = change - predicted(batch.next_obs - batch.obs, self.spaces) / units.change_scale
-        log_error = _bounded(log_error)
+        error, log_error = self._error(change, batch), _bounded(log_error)
         laplace = error.detach().abs() * (-log_error).exp() + log_error
         reward_errors = heads[:, :2] - (batch.reward[:, None] - units.reward_mean) / units.reward_scale
         return {
@@ -106,6 +105,14 @@ class WorldModel(nn.Module):
             "reward": 0.2 * _robust(torch.where(ended[:, None] > 0, reward_errors[:, 1:], reward_errors[:, :1])).mean(),
             "termination": 0.5 * binary_cross_entropy_with_logits(_termination_logit(heads), ended),
         }
+
+    def log_error(self, batch: Transition) -> Tensor:
+        """[B]: the log of how far the predicted change is off."""
+        error = self._error(self(batch.obs, batch.action)[0], batch)
+        return (error.square().mean(-1) + NEGLIGIBLE**2).log() / 2 * (1 - batch.terminated)
+
+    def _error(self, change: Tensor, batch: Transition) -> Tensor:
+        return change - predicted(batch.next_obs - batch.obs, self.spaces) / self.units.change_scale
 
     def step(self, obs: Tensor, action: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The next `predicted` readings and the `outcome` heads. `noise` is in units of the predicted error."""

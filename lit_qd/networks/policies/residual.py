@@ -1,5 +1,7 @@
 """Policies that add each agent's residual to one shared clone of the logs."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
@@ -58,7 +60,7 @@ class ResidualPolicy(Policy):
         raise NotImplementedError
 
     def cloning_loss(self, obs: Tensor, action: Tensor, at_bound: Tensor) -> Tensor:
-        """The clone's mean negative log-likelihood of logged actions, up to a constant. `at_bound` is −1, 0 or 1."""
+        """[B]: the clone's negative log-likelihood of logged actions, up to a constant. `at_bound` is −1, 0 or 1."""
         raise NotImplementedError
 
     def noise(self, *shape: int) -> Tensor:
@@ -111,7 +113,7 @@ class GaussianResidualPolicy(ResidualPolicy):
         clone = self.cloned(obs)
         deviation = (action - clone.mean) * (-clone.log_std).exp()
         beyond = torch.special.log_ndtr((-deviation * at_bound).clamp_min(-100))  # Its gradient overflows later.
-        return -torch.where(at_bound != 0, beyond, -deviation.square() / 2 - clone.log_std).mean()
+        return -torch.where(at_bound != 0, beyond, -deviation.square() / 2 - clone.log_std).mean(-1)
 
     def noise(self, *shape: int) -> Tensor:
         return torch.randn(*shape, self.action_size, dtype=self.scales.dtype, device=self.scales.device)
@@ -130,6 +132,12 @@ class GaussianResidualPolicy(ResidualPolicy):
 class CategoricalResidualPolicy(ResidualPolicy):
     """Agent m adds z_m to the clone's logits. `forward` gives log-probabilities [M, B, K]."""
 
+    restricted: Callable[[Tensor, Tensor], Tensor] | None = None  # In training, `Scaling.restricted`.
+
+    def clone_outputs(self, obs: Tensor) -> Tensor:
+        logits = super().clone_outputs(obs)
+        return self.restricted(logits, obs) if self.restricted else logits
+
     def forward(self, obs: Tensor) -> Tensor:
         return (self.clone_outputs(obs) + self.residual(obs)).log_softmax(-1)
 
@@ -144,7 +152,7 @@ class CategoricalResidualPolicy(ResidualPolicy):
         return one_hot(action, self.action_size).to(self.scales.dtype)
 
     def cloning_loss(self, obs: Tensor, action: Tensor, at_bound: Tensor) -> Tensor:
-        return -(self.clone_outputs(obs).log_softmax(-1) * self.as_vector(action)).sum(-1).mean()
+        return -(self.clone_outputs(obs).log_softmax(-1) * self.as_vector(action)).sum(-1)
 
     def noise(self, *shape: int) -> Tensor:
         """Gumbel noise."""

@@ -67,10 +67,17 @@ class UniformSampler(Sampler):
 
 
 class WeightedSampler(UniformSampler):
-    """The first `count` rows of each batch are drawn in proportion to `weights` [T]. The rest stay uniform."""
+    """The first `count` rows of each batch are drawn in proportion to `weights` [T]. The rest stay uniform.
 
-    def __init__(self, dataset: Dataset, batch_size: int, weights: Tensor, count: int) -> None:
+    With `allowed`, only those rows are drawn.
+    """
+
+    def __init__(
+        self, dataset: Dataset, batch_size: int, weights: Tensor, count: int, allowed: Tensor | None = None
+    ) -> None:
         super().__init__(dataset, batch_size)
+        if allowed is not None:
+            self._tables["allowed"], weights = allowed, weights[allowed]
         self._tables["cumulative"], self.count = (weights.double() / weights.sum()).cumsum(0)[:-1], count
 
     def weighted_rows(self, count: int, generator: torch.Generator | None = None) -> Tensor:
@@ -78,9 +85,9 @@ class WeightedSampler(UniformSampler):
         return torch.searchsorted(self._tables["cumulative"], shares, right=True)
 
     def rows(self) -> Tensor:
-        rows = super().rows()
+        rows = torch.randint(len(self._tables["cumulative"]) + 1, (self.batch_size,), device=self.device)
         rows[: self.count] = self.weighted_rows(self.count)
-        return rows
+        return self._tables["allowed"][rows] if "allowed" in self._tables else rows
 
 
 class EpisodeSampler(UniformSampler):
