@@ -26,13 +26,13 @@ from lit_qd.errors import InputError, require_positive, require_range
 from lit_qd.folder import RunFolder
 from lit_qd.functional.diversity import most_spread, pair_distances, spacing_force
 from lit_qd.functional.values import advantages
-from lit_qd.networks.optim import clip_each, gradient_norms
 from lit_qd.networks.policies import CategoricalResidualPolicy, GaussianResidualPolicy
 from lit_qd.networks.policies.residual import ResidualPolicy, Residuals, bounded
 from lit_qd.networks.population import Population
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import StackedMLP, frozen
 from lit_qd.training.algorithm import SHORTEST_PLAN
+from lit_qd.training.constraints import AdaptiveClipping, Multipliers
 from lit_qd.training.data.offline import OfflineData
 from lit_qd.training.data.samplers import Sampler, WeightedSampler
 from lit_qd.training.learner import Learner
@@ -40,24 +40,37 @@ from lit_qd.training.optim import Adam, Muon
 from lit_qd.training.processes import mean_over_processes
 from lit_qd.training.regularization import AdaptiveDecay
 from lit_qd.types import Episode, Logs, Transition
-from lit_qd.world.check import EPISODES, RARE, TOLERANCE, Check, check
+from lit_qd.world.check import EPISODES, RARE, TOLERANCE, WORTHWHILE, Check, check, least_gain
 from lit_qd.world.coverage import LONGEST, POOL, Coverage, with_progress
 from lit_qd.world.known import Known
 from lit_qd.world.model import MEMBERS, Units, WorldModel
 from lit_qd.world.rollouts import EpisodeAverages, Rollout, until_first
 from lit_qd.world.running import RunningEpisodes
 
-AGENT_UPDATES = 1000  # Spacing has levelled off by half of these, and the rest settle it.
+# The length of each stage.
+MODEL_UPDATES, MOST_MODEL_UPDATES = 8, 3500  # The first is for each √step of the logs. Larger logs gain little more.
+AGENT_UPDATES = 600  # Spacing has levelled off by two thirds of these, and the rest settle it.
 BASELINE_UPDATES = 24  # The first of those measure the clone and fit the critics, and move no agent.
+HORIZON, LONGEST_HORIZON = 24, 48  # Gradients through contacts turn to noise beyond the first.
+LAGS = 4  # The horizon grows by this many times the history, since an action that is cut off shows only its cost.
 SPARE = 0.75  # Extra candidates for each agent that seeks to differ, to replace those that the check pulls back.
+
+# The objective.
 FORESIGHT = 200  # Steps that the discount looks ahead, which must span a slow gait's cycle.
 TRACE_DECAY = 0.93  # The λ of generalised advantage estimation.
-MARGIN = 0.7  # Training uses this share of `max_return_loss`, so that most candidates pass the check as they are.
-MOST_DIVERGENCE = 2.5  # Nats a step from the clone, in a model that generalises well.
-HALVING_SCORE = 0.2  # That is halved if the clone's own rollouts have this out-of-distribution score.
+SEEKING = 8  # How much more candidate 0 weighs return. Its gradient is noisy, and the clone's pull is not.
+SATURATION = 2  # Standard deviations. Otherwise the cheapest way to move a mean is a rare and dangerous excursion.
+OUTLIER = 3  # Times a typical size, beyond which a critic's error or an action's gradient counts no more.
 # The share of the longest episodes in which agents are hardly pushed: it is thinly logged, and a fall there costs most.
 # In shorter episodes the share is smaller in proportion.
 OPENING = 0.25
+OPENING_PULL = 4  # How much harder the clone pulls as an episode begins.
+
+# The constraints.
+MEMORY = 0.96  # Of the running estimates, for each update. That spans most of a long episode.
+MARGIN = 0.7  # Training uses this share of what is allowed, so that most candidates pass the check as they are.
+MOST_DIVERGENCE = 2.5  # Nats a step from the clone, in a model that generalises well.
+HALVING_SCORE = 0.2  # That is halved if the clone's own rollouts have this out-of-distribution score.
 
 
 class AnchoredUB(Learner):
@@ -69,12 +82,9 @@ class AnchoredUB(Learner):
     eager_phases = ("baseline", "agents")  # Unrolled over the horizon, their graphs would take minutes to compile.
 
     forces: Tensor  # [C, F], for C candidates.
-    log_multipliers: Tensor  # [C], the integral part of each multiplier.
-    strain: Tensor  # [C], above 1 where a candidate breaks a constraint.
     violations: Tensor  # [C], a running share of the steps that break a limit.
     clone_return: Tensor
     clone_ood_score: Tensor
-    usual_gradient: Tensor  # [C, 1, 1], a running mean of each candidate's gradient norm.
     checked: Tensor  # Whether the four below describe the present weights.
     checked_gains: Tensor  # [M]
     checked_features: Tensor  # [M, F]
@@ -92,7 +102,7 @@ class AnchoredUB(Learner):
         reward_weight: float = 0.5,
         anchor_weight: float = 0.02,
         support_weight: float = 0.15,
-        horizon: int = 24,
+        horizon: int | None = None,
         imagined_episodes: int = 32,
         learning_rate: float = 5e-3,
         model_updates: int | None = None,
@@ -100,21 +110,24 @@ class AnchoredUB(Learner):
         """
         Args:
             num_agents: M, the size of the population. Agent 0 seeks return alone.
-            max_return_loss: The share of the logs' return that an agent may give up for being different.
-            spacing: The distance wanted between agents' mean states, in standard deviations of the data.
+            max_return_loss: The share of the logs' return that an agent may give up for being different. Where agent 0
+                gains much, the others also stay within 2.5 times this share of it.
+            spacing: The distance wanted between agents' mean states, or their `measures` if the logs' mapping has any,
+                in standard deviations of the data.
             uniqueness_weight: λ, which scales the push towards that spacing. With 0 every agent seeks return alone.
             hidden_size: Width of the clone and the models. Each agent's own networks are two fifths as wide.
-            reward_weight: On the normalised advantage in return. It is four times as much for agent 0.
+            reward_weight: On the normalised advantage in return. It is eight times as much for agent 0.
             anchor_weight: On the KL divergence of an agent from the clone.
             support_weight: The share of a typical reward that training charges for a unit of out-of-distribution score.
-            horizon: Steps of the model in each update, through which gradients pass.
+            horizon: Steps of the model in each update, through which gradients pass. By default 24, and up to 48 for
+                a plant whose history shows a lag.
             imagined_episodes: How many model episodes each candidate plays at once.
-            learning_rate: At its peak, for the clone and the models. The agents' is half of it.
+            learning_rate: At its peak, for the clone and the models. The agents' is three quarters of it.
             model_updates: Updates of the clone and the models; the rest of the run trains the agents. By default this
-                follows the size of the data, up to 3500, and 1000 updates of the agents come after.
+                follows the size of the data, up to 3500. 600 updates of the agents come after.
         """
         super().__init__()
-        require_range(1, num_agents=num_agents, horizon=horizon)
+        require_range(1, num_agents=num_agents, horizon=1 if horizon is None else horizon)
         require_range(1, model_updates=1 if model_updates is None else model_updates)
         require_range(4, hidden_size=hidden_size, imagined_episodes=imagined_episodes)
         require_range(0, uniqueness_weight=uniqueness_weight, reward_weight=reward_weight)
@@ -151,18 +164,17 @@ class AnchoredUB(Learner):
         self.critics = StackedMLP(count, obs_size, 2, width * 2 // 5, 2, 1e-3, smooth=True)  # Return and spacing.
         self.model_optimizer = Muon(nn.ModuleList([policy.clone, self.world, self.held_out_world]), self.learning_rate)
         self.regularizer = AdaptiveDecay([policy.clone, self.world.net, self.held_out_world.net])
-        self.agent_optimizer = Adam(self.candidates, self.learning_rate / 2)
+        self.steps = self.horizon or min(HORIZON + LAGS * spaces.history, LONGEST_HORIZON)
+        self.agent_optimizer = Adam(self.candidates, 0.75 * self.learning_rate)
+        self.multipliers, self.clipping = Multipliers(count), AdaptiveClipping(count)
         self.critic_optimizer = Adam(self.critics, self.learning_rate / 2)
         self.episodes = RunningEpisodes(count, self.imagined_episodes, obs_size)
         self.averages = EpisodeAverages(count, features)
         buffers = {
             "forces": torch.randn(count, features) / features**0.5,  # The candidates begin alike, and this parts them.
-            "log_multipliers": torch.full((count,), -2.0),
-            "strain": torch.ones(count),
             "violations": torch.zeros(count),
             "clone_return": torch.zeros(()),
             "clone_ood_score": torch.zeros(()),
-            "usual_gradient": torch.zeros(count, 1, 1),
             "checked": torch.zeros((), dtype=torch.bool),
             "checked_gains": torch.zeros(agents),
             "checked_features": torch.zeros(agents, features),
@@ -175,7 +187,10 @@ class AnchoredUB(Learner):
 
     def inherit(self, weights: dict[str, Tensor]) -> None:
         """The candidates begin as the run's agents, rather than as those that its check left out."""
-        agents = {f"candidates.{name}": weights[f"population.policy.residuals.{name}"] for name in self.candidates.state_dict()}
+        agents = {
+            f"candidates.{name}": weights[f"population.policy.residuals.{name}"]
+            for name in self.candidates.state_dict()
+        }
         super().inherit(weights | agents)
 
     def setup_data(self, data: OfflineData) -> Sampler:
@@ -183,7 +198,9 @@ class AnchoredUB(Learner):
         dataset = data.dataset if data.dataset.objectives.rewarded else with_progress(data.dataset)
         batch_size = self.batch_size_for(data)
         require_range(2 * MEMBERS, batch_size=batch_size)
-        self.default_updates = (self.model_updates or min(3500, round(8 * len(dataset) ** 0.5))) + AGENT_UPDATES
+        model_updates = self.model_updates or min(MOST_MODEL_UPDATES, round(MODEL_UPDATES * len(dataset) ** 0.5))
+        self.agent_updates = max(AGENT_UPDATES, SHORTEST_PLAN - model_updates)
+        self.default_updates = model_updates + self.agent_updates
         logged = self.population.scaling(dataset.transitions)
         coverage, units = Coverage.of(dataset, logged), Units.of(logged, dataset.spaces)
         self.typical, self.gamma = coverage.typical, 1 - 1 / min(coverage.typical.length, FORESIGHT)
@@ -193,15 +210,14 @@ class AnchoredUB(Learner):
         self.known.set_logs(logged, coverage)
         self.episodes.set_logs(coverage, logged.obs)
         self.register_buffer("logged_action", self.policy.as_vector(logged.action[coverage.rows]), persistent=False)
+        training_rows = self.regularizer.set_logs(logged)
         # The last quarter of each batch is drawn evenly, so that the models also learn from the data's failures.
-        return WeightedSampler(
-            dataset, batch_size, coverage.weights, batch_size * 3 // 4, self.regularizer.set_logs(logged)
-        )
+        return WeightedSampler(dataset, batch_size, coverage.weights, batch_size * 3 // 4, training_rows)
 
     def setup_schedule(self) -> None:
         """A run of another length stretches both stages. A shorter one takes its cut from the model first."""
-        total = self.total_updates
-        agent_updates = max(total * AGENT_UPDATES // self.default_updates, min(total // 4, AGENT_UPDATES), 1)
+        total, usual = self.total_updates, self.agent_updates
+        agent_updates = max(total * usual // self.default_updates, min(total // 4, usual), 1)
         self.first_stage = self.stage_length(self.model_optimizer, "model_updates", max(1, total - agent_updates))
         self.model_optimizer.planned_steps = self.first_stage
         self.agent_optimizer.planned_steps = max(1, self.planned_updates - self.first_stage - BASELINE_UPDATES)
@@ -223,19 +239,20 @@ class AnchoredUB(Learner):
         return updates + 2 * max(0, updates - self.first_stage)  # An update of the agents costs about three others.
 
     def begin(self, phase: str) -> None:
+        self.episodes.restart()
         if phase == "baseline":
             for world in (self.world, self.held_out_world):
                 world.calibrate(self.episodes.start_obs[POOL:], self.logged_action)
             # These may be left from an earlier fit.
-            for tally in (self.averages.totals, self.clone_ood_score, self.violations, self.usual_gradient):
+            for tally in (self.averages.totals, self.clone_ood_score, self.violations, self.clipping.usual):
                 tally.zero_()
-            self.episodes.age.fill_(-1)
         elif phase == "agents":
             pooled = self.averages.totals.sum(0, keepdim=True)
             self.clone_return.copy_(self.averages.estimate(pooled, self.typical.limit)[0][0])
 
     def update(self, batch: Transition, phase: str) -> Logs:
         self.checked.zero_()
+        self.population.measures = None
         self.policy.scales.fill_(1)
         return self.update_models(batch) if phase == "model" else self.update_agents(learning=phase == "agents")
 
@@ -259,15 +276,13 @@ class AnchoredUB(Learner):
 
     def log_losses(self, batch: Transition) -> Tensor:
         """[3, B], in nats: of the clone and the two models."""
-        cloning, batch = (
-            self.cloning_loss(batch.obs, batch.action),
-            batch._replace(action=self.policy.as_vector(batch.action)),
-        )
+        cloning = self.cloning_loss(batch.obs, batch.action)
+        batch = batch._replace(action=self.policy.as_vector(batch.action))
         return torch.stack([cloning, self.world.log_error(batch), self.held_out_world.log_error(batch)])
 
     def update_agents(self, learning: bool) -> Logs:
         """Play on in the model, fit the critics, and move every candidate up the gradient of its objective."""
-        policy, episodes, steps = self.policy, self.episodes, self.horizon
+        policy, episodes, steps = self.policy, self.episodes, self.steps
         noise = policy.noise(steps, self.imagined_episodes)
         # The logs' return is that with their noise.
         level = episodes.action_noise() if learning else noise.new_ones(())
@@ -280,7 +295,7 @@ class AnchoredUB(Learner):
             return policy.noisy_action(obs, residual, draws[step])
 
         with frozen(policy.clone, self.candidates, self.world):
-            rollout, over = episodes.play_on(self.world, self.known, act, steps, self.critic_optimizer.steps == 0)
+            rollout, over = episodes.play_on(self.world, self.known, act, steps, alike=learning)
         counted, obs = until_first(over), rollout.obs.detach()
         opening = OPENING * self.typical.length**2 / LONGEST
         maturity = ((rollout.age + 1) / opening).clamp_max(1) ** 3  # Rises from 0 to 1 over an episode's opening.
@@ -299,7 +314,8 @@ class AnchoredUB(Learner):
                 + self.pathwise_term(counted * spacing_reward, counted * self.cost(rollout), nudges, residual)
                 - self.anchor_term(divergence, maturity)
             )
-            self.climb((counted * objective).mean((1, 2)).sum())
+            gradients = self.agent_optimizer.gradients(-(counted * objective).mean((1, 2)).sum())
+            self.agent_optimizer.step(self.clipping(gradients))
             policy.adopt(self.candidates, slice(self.num_agents))
 
         divergence = (counted * divergence.detach()).sum((1, 2)) / counted.sum((1, 2))
@@ -308,14 +324,14 @@ class AnchoredUB(Learner):
 
     def spacing_reward(self, rollout: Rollout, counted: Tensor, maturity: Tensor) -> Tensor:
         """[C, T, P]: how far each step's features lie along its candidate's force."""
-        # Saturating, since otherwise the cheapest way to move a mean is a rare and dangerous excursion.
-        along = (2 * (rollout.features / 2).tanh() * self.forces[:, None, None]).sum(-1)
+        along = (SATURATION * (rollout.features / SATURATION).tanh() * self.forces[:, None, None]).sum(-1)
         usual = (counted * along.detach()).sum((1, 2), keepdim=True) / counted.sum((1, 2), keepdim=True)
         return maturity * (along - usual)
 
     def cost(self, rollout: Rollout) -> Tensor:
-        """[C, T, P], in typical rewards: for leaving the logs, and for nearing a limit."""
-        return self.support_weight * rollout.ood_score + rollout.limit_cost
+        """[C, T, P], in typical rewards. Of the reward, only a formula has a gradient."""
+        weights, reward = 2 * self.return_weights(), rollout.reward / self.typical.reward_size
+        return self.support_weight * rollout.ood_score + weights.clamp_min(1) * rollout.limit_cost - weights * reward
 
     def fit_critics(self, rollout: Rollout, spacing_reward: Tensor, over: Tensor, counted: Tensor) -> Tensor:
         """Take one step, and return the normalised advantages [C, T, P, 2] in return and in spacing."""
@@ -329,49 +345,51 @@ class AnchoredUB(Learner):
         outputs = self.critics(states.flatten(1, 2)).view(*states.shape[:3], 2)
         cut = over & ~rollout.terminated & ~rollout.lost
         advantage = advantages(rewards, unit * outputs.detach(), over[..., None], cut[..., None], gamma, TRACE_DECAY)
-        errors = smooth_l1_loss(outputs[:, :-1], outputs[:, :-1].detach() + advantage / unit, reduction="none", beta=3)
+        errors = smooth_l1_loss(
+            outputs[:, :-1], outputs[:, :-1].detach() + advantage / unit, reduction="none", beta=OUTLIER
+        )
         self.critic_optimizer.descend((counted[..., None] * errors).mean((1, 2, 3)).sum())
         advantage = counted[..., None] * advantage
         return (advantage / (advantage.std((1, 2), keepdim=True) + 1e-8)).clamp(-5, 5)
 
     def return_term(self, advantage: Tensor, score: Tensor) -> Tensor:
-        """A likelihood-ratio gradient. That of a few steps' rewards through the model is greedy, and topples bodies."""
-        seeks = torch.arange(len(score), device=score.device)[:, None, None] == 0
-        return self.reward_weight * (1 + 3 * seeks) * advantage * score
+        """A likelihood-ratio gradient. That of a few steps' learned rewards is greedy, and topples bodies."""
+        return self.return_weights() * advantage * score
 
     def spacing_term(self, advantage: Tensor, score: Tensor) -> Tensor:
-        """A likelihood-ratio gradient, for the spacing that lies beyond the horizon."""
-        strength = self.forces.norm(dim=-1)  # Normalising took it out of the advantage.
-        return (self.multipliers() * strength * (0.5 + 1.5 * self.ending))[:, None, None] * advantage * score
+        """A likelihood-ratio gradient, for the spacing that lies beyond the horizon.
+
+        A gradient through the model cannot see that an action hastens an episode's end. So the more episodes end within
+        `FORESIGHT` steps, the more this term takes its place.
+        """
+        strength = self.forces.norm(dim=-1)[:, None, None]  # Normalising took it out of the advantage.
+        return self.spacing_weights() * strength * (0.5 + 1.5 * self.ending) * advantage * score
 
     def pathwise_term(self, spacing_reward: Tensor, cost: Tensor, nudges: Tensor, residual: Tensor) -> Tensor:
-        """The gradient through the model, of spacing and of staying within the logs.
+        """The gradient through the model, of spacing and of `cost`.
 
-        Through contacts it has heavy tails, so that a few actions would decide each update. Each is therefore cut to
-        three times a typical length.
+        Through contacts it has heavy tails, so that a few actions would decide each update. Each is therefore clipped.
         """
-        total = ((1 - self.ending) * self.multipliers()[:, None, None] * spacing_reward - cost).sum()
+        total = ((1 - self.ending) * self.spacing_weights() * spacing_reward - cost).sum()
         (gradients,) = torch.autograd.grad(total, nudges)
         lengths = gradients.norm(dim=-1)
-        limit = 3 * lengths.sqrt().mean((1, 2), keepdim=True).square() + 1e-12
+        limit = OUTLIER * lengths.sqrt().mean((1, 2), keepdim=True).square() + 1e-12
         return (residual * gradients).sum(-1) * limit / lengths.clamp_min(limit)
 
     def anchor_term(self, divergence: Tensor, maturity: Tensor) -> Tensor:
-        """The clone pulls four times as hard at the start of an episode."""
-        return self.anchor_weight * (4 - 3 * maturity) * divergence
+        return self.anchor_weight * (maturity + OPENING_PULL * (1 - maturity)) * divergence
 
-    def multipliers(self) -> Tensor:
-        """[C]: each candidate's weight on spacing. Without its proportional part, it would swing about the limits."""
-        others = torch.arange(len(self.strain), device=self.strain.device) > 0
-        return self.uniqueness_weight * others * (self.log_multipliers + 1 - self.strain).clamp_max(0).exp()
+    def return_weights(self) -> Tensor:
+        """[C, 1, 1]. Where the logs have no reward, candidate 0 seeks nothing and so remains their clone."""
+        return self.reward_weight * torch.where(self.differs(), 1, SEEKING if self.profile.objectives.rewarded else 0)
 
-    def climb(self, objective: Tensor) -> None:
-        """Gradients through many steps of contact have heavy tails, so each agent's is cut to its usual length."""
-        gradients = self.agent_optimizer.gradients(-objective)
-        norms = gradient_norms(gradients)
-        usual = torch.where(self.usual_gradient > 0, self.usual_gradient, norms)
-        self.usual_gradient.copy_(usual.lerp(torch.minimum(norms, 1.5 * usual), 0.05))
-        self.agent_optimizer.step(clip_each(gradients, self.usual_gradient.clamp_min(1e-12)))
+    def spacing_weights(self) -> Tensor:
+        """[C, 1, 1]"""
+        return self.uniqueness_weight * self.differs() * self.multipliers()[:, None, None]
+
+    def differs(self) -> Tensor:
+        """[C, 1, 1]: true for all but candidate 0."""
+        return torch.arange(len(self.forces), device=self.forces.device)[:, None, None] > 0
 
     @torch.no_grad()
     def steer(self, rollout: Rollout, counted: Tensor, divergence: Tensor, learning: bool) -> Logs:
@@ -382,8 +400,8 @@ class AnchoredUB(Learner):
         broken = (calm & (rollout.excess > 0).any(-1)).sum((1, 2)) / calm.sum((1, 2))
         score = (calm * rollout.ood_score).sum() / calm.sum()
         tally, divergence, broken, score = mean_over_processes(tally, divergence, broken, score)
-        self.violations.lerp_(broken, 0.04)
-        averages.totals.mul_(0.96 if learning else 1).add_(tally)
+        self.violations.lerp_(broken, 1 - MEMORY)
+        averages.totals.mul_(MEMORY if learning else 1).add_(tally)
         if not learning:
             self.clone_ood_score.add_(score / BASELINE_UPDATES)
             return {}
@@ -392,29 +410,27 @@ class AnchoredUB(Learner):
         progress = self.agent_optimizer.steps / (self.agent_optimizer.planned_steps or 1)
         self.forces.lerp_(spacing_force(mean_states, self.spacing * (0.2 + 2 * progress).clamp_max(1)), 0.1)
         # If agent 0 earns less than the clone did, it is the clone's short measurement that was too kind.
-        loss = (torch.minimum(self.clone_return, returns[0]) - returns) / (typical.reward_size * typical.length)
+        gains = (returns - torch.minimum(self.clone_return, returns[0])) / (typical.reward_size * typical.length)
+        loss = least_gain(gains[0], self.max_return_loss, typical) + self.max_return_loss - gains
         trusted = MOST_DIVERGENCE / (1 + (self.clone_ood_score / HALVING_SCORE) ** 2)
         avoidable = self.violations - self.violations.min()
-        strains = loss / (MARGIN * self.max_return_loss), divergence / trusted, avoidable / (MARGIN * RARE)
-        self.strain.copy_(torch.stack(strains).amax(0).clamp(0, 2.5))
-        self.log_multipliers.sub_(0.015 * (self.strain - 1)).clamp_(-5, 0)
+        usages = loss / (MARGIN * self.max_return_loss), divergence / trusted, avoidable / (MARGIN * RARE)
+        self.multipliers.step(torch.stack(usages).amax(0))
         distances = (mean_states[:, None] - mean_states).norm(dim=-1)
         spacing = distances.sum() / max(1, len(returns) * (len(returns) - 1))
-        return {"policy/multiplier": self.multipliers(), "model/return_loss": loss, "model/spacing": spacing}
+        return {"policy/multiplier": self.spacing_weights(), "model/return_loss": loss, "model/spacing": spacing}
 
     def conclude(self) -> None:
         """Check the candidates in the held-out model, pull back those that fall short, and keep the most different."""
         if self.phase(self.updates_made - 1) == "model":
             return
         policy, world, known = self.policy, self.held_out_world, self.known
-        starts = self.episodes.starts(torch.arange(EPISODES, device=self.strain.device))
+        starts = self.episodes.starts(torch.arange(EPISODES, device=self.forces.device))
         with frozen(policy, self.candidates, world):
             outcome, error = check(policy, self.candidates, world, known, starts, self.max_return_loss)
         *averaged, error = mean_over_processes(*outcome, error)
         outcome = Check(*averaged)
-        standing = torch.arange(len(outcome.scales), device=error.device) * (
-            outcome.scales > 0
-        )  # The rest are agent 0.
+        standing = self.standing(outcome)
         wanted = self.spacing if self.uniqueness_weight else 0
         chosen = standing[most_spread(outcome.features[standing], self.num_agents, wanted)]
         policy.adopt(self.candidates, chosen)
@@ -426,6 +442,14 @@ class AnchoredUB(Learner):
         self.checked.fill_(True)
         if known.measures:
             self.population.measures = (known.measure_mean + known.measure_scale * self.checked_features).cpu()
+
+    def standing(self, outcome: Check) -> Tensor:
+        """[C]: the best candidate first, and also in place of any that passed with no share of its residual."""
+        order = torch.arange(len(outcome.gains), device=outcome.gains.device)
+        lead, best = outcome.gains.where(outcome.scales > 0, -math.inf).max(0)
+        if self.profile.objectives.rewarded and lead > outcome.gains[0] + WORTHWHILE:
+            order[0], order[best] = best, 0
+        return order.where(outcome.scales[order] > 0, order[0])
 
     def after_evaluation(self, population: Population, results: dict[str, Any], played: list[list[Episode]]) -> None:
         if not self.checked:

@@ -12,7 +12,7 @@ from lit_qd.types import Transition
 VALIDATION_SHARE, MOST_VALIDATION_ROWS = 0.05, 10_000
 COMPARED_ROWS = 128  # Of each kind, in one update.
 ALLOWED_GAP = 0.08  # Nats for each predicted number. A close fit to noiseless data leaves nearly this much.
-ADAPTATION = 0.1  # The change in decay, for each update and nat of gap.
+ADAPTATION = 0.4  # The change in decay, for each update and nat of gap.
 MOST_DECAY = 8.0  # A smooth network is close to linear by then.
 
 

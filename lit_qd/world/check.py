@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_qd.networks.policies.residual import ResidualPolicy, Residuals, bounded
+from lit_qd.world.coverage import Typical
 from lit_qd.world.known import Known
 from lit_qd.world.model import WorldModel
 from lit_qd.world.rollouts import Episodes, Position, play
@@ -18,6 +19,7 @@ PESSIMISM = 0.2  # The share of a typical reward that a step loses for each unit
 # its way back, where the real system would.
 WORST_SCORE = 0.75
 WORTHWHILE = 0.02  # Agent 0 must beat the clone by this share. Any residual carries risks that no model shows.
+BEHIND = 2.5  # Times the allowed loss, which is how far an agent may fall behind one that has beaten the logs.
 RARE = 0.001  # The share of its steps in which an agent may break a limit, beyond what cannot be avoided.
 TOLERANCE = 0.2  # A model that misses the logs' return by a larger share shrinks every residual in proportion.
 
@@ -39,9 +41,9 @@ def check(
 
     An agent must pass as it will be run, and also under the logs' action noise. Each step's out-of-distribution score
     is charged, and one standard error is taken off. Agent 0 seeks return alone, so it keeps a residual only if that is
-    `WORTHWHILE`. `starts` are [EPISODES].
+    `WORTHWHILE`, and no agent may fall far behind it. `starts` are [EPISODES].
 
-    Also returns the model's error: the share by which the clone misses the logs' return, plus its own pessimism.
+    Also returns the model's error: the share by which the clone surely misses the logs' return, plus its own pessimism.
     """
     typical, count = known.typical, len(residuals.weights[0])
     size = typical.reward_size * typical.length
@@ -57,8 +59,13 @@ def check(
 
     clone = played(starts.obs.new_zeros(1))
     usual_scores = clone.ood_scores[0, EPISODES:] / typical.length
-    miss = (clone.returns[0, EPISODES:].mean() - typical.reward * typical.length).abs() / size
-    error, worst_score = miss + PESSIMISM * usual_scores.mean(), usual_scores.median() + WORST_SCORE
+    worst_score, logged = usual_scores.median() + WORST_SCORE, typical.reward / typical.reward_size
+    # Independent noise may cost more than the logged controller's own variation did. Agents get no credit for that.
+    without_noise, with_noise = clone.returns[0].view(2, EPISODES) / size
+    excess_cost = (without_noise.mean().clamp_max(logged) - with_noise.mean()).clamp_min(0)
+    misses = with_noise + excess_cost - logged
+    miss = torch.maximum(_lower_bound(misses), _lower_bound(-misses)).clamp_min(0)
+    error = miss + PESSIMISM * usual_scores.clamp_max(worst_score).mean()
 
     def pessimistic(episodes: Episodes) -> Tensor:
         """[M, 2, E]: shares of the logs' return, without noise and with it."""
@@ -68,7 +75,7 @@ def check(
     def outcome(scales: Tensor, episodes: Episodes) -> Check:
         steps = episodes.lengths[:, :EPISODES].sum(1, keepdim=True)
         means = (totals[:, :EPISODES].sum(1) / steps for totals in (episodes.features, episodes.violations))
-        return Check(scales, _lower_bound(pessimistic(episodes)[:, 0] - noisy_clone), *means)
+        return Check(scales, _lower_bound(pessimistic(episodes)[:, 0] - noisy_clone) - excess_cost, *means)
 
     deployed_clone, noisy_clone = pessimistic(clone)[0]
     best = Check(*(each.expand(count, *each.shape[1:]) for each in outcome(starts.obs.new_zeros(1), clone)))
@@ -78,14 +85,22 @@ def check(
         episodes = played(scales)
         trial, shares = outcome(scales, episodes), pessimistic(episodes)
         unavoidable = torch.minimum(unavoidable, trial.violations[0])
-        passes = (trial.gains >= -allowed) & (_lower_bound(shares[:, 1] - noisy_clone) >= -NOISY_ALLOWANCE * allowed)
+        passes = _lower_bound(shares[:, 1] - noisy_clone) >= -NOISY_ALLOWANCE * allowed
         passes &= (trial.violations <= unavoidable + RARE).all(1) & (scales > best.scales)
         saved = (clone.limit_costs[0] - episodes.limit_costs[0])[:EPISODES] / typical.length
         passes[0] &= _lower_bound(shares[0, 0] + saved - deployed_clone) >= WORTHWHILE
+        lead = trial.gains[0].where(passes[0], best.gains[0])
+        passes &= trial.gains >= least_gain(lead, allowed, typical)
         best = Check(*(new.where(passes.view(-1, *[1] * (new.ndim - 1)), old) for new, old in zip(trial, best)))
         if (best.scales == largest).all():
             break
     return best, error
+
+
+def least_gain(lead: Tensor, allowed: float, typical: Typical) -> Tensor:
+    """The least that an agent must gain over the logs, where the best gains `lead`. All are shares of their return."""
+    size = (typical.reward / typical.reward_size + lead).abs().clamp_min(1)  # Of the best's return, if that is larger.
+    return (lead - BEHIND * allowed * size).clamp_min(-allowed)
 
 
 def _lower_bound(gaps: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from lit_qd.world.known import Known
 from lit_qd.world.model import WorldModel
 
 SCORE_EVERY = 4  # Steps between out-of-distribution scores. One costs two steps of the model, and it changes slowly.
-LIMIT_MARGIN = 0.15  # Standard deviations short of a limit at which a step begins to pay for it, since models err.
+LIMIT_MARGIN = 0.25  # Standard deviations short of a limit at which a step begins to pay for it, since models err.
 LIMIT_COST = 5.0  # Typical rewards that a step pays at the limit itself. Beyond it the cost rises to four times that.
 
 Actor = Callable[[Tensor, int], Tensor]  # From observations [M, P, I] and the step's index to actions [M, P, A].

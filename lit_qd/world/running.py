@@ -11,6 +11,8 @@ from lit_qd.world.rollouts import Actor, Position, Rollout, unroll
 CALM_NOISE = 0.4  # Of the logs' action noise. Agents will be run with none, but the gradient of return needs some.
 DISTURBANCE = 0.5  # Of the model's own error, which is added to the noise of a disturbed episode.
 DISTURBED_STEPS = 400  # The mean length of a disturbed episode that nothing else ends.
+MIDWAY = 0.75  # The share of disturbed episodes that begin in a logged state of any age.
+OVER, UNBEGUN = -1.0, -2.0  # In place of an age.
 
 
 class RunningEpisodes(nn.Module):
@@ -21,7 +23,7 @@ class RunningEpisodes(nn.Module):
     """
 
     obs: Tensor  # [M, P, I]
-    age: Tensor  # [M, P], or −1 once an episode is over.
+    age: Tensor  # [M, P]
     row: Tensor  # [M, P]
     start_obs: Tensor  # [2·POOL, I]: first states, then states of any age. They are from the logs and so not saved.
     start_age: Tensor
@@ -30,7 +32,7 @@ class RunningEpisodes(nn.Module):
     def __init__(self, policies: int, episodes: int, input_size: int) -> None:
         super().__init__()
         self.register_buffer("obs", torch.zeros(policies, episodes, input_size))
-        self.register_buffer("age", torch.full((policies, episodes), -1.0))
+        self.register_buffer("age", torch.full((policies, episodes), UNBEGUN))
         self.register_buffer("row", torch.zeros(policies, episodes, dtype=torch.int64))
 
     def set_logs(self, coverage: Coverage, obs: Tensor) -> None:
@@ -50,13 +52,19 @@ class RunningEpisodes(nn.Module):
         """[P, 1]: the share of the logs' action noise that each episode has."""
         return 1 - (1 - CALM_NOISE) * self.calm()[:, None].to(self.obs.dtype)
 
-    def play_on(self, world: WorldModel, known: Known, act: Actor, steps: int, first: Tensor) -> tuple[Rollout, Tensor]:
+    def restart(self) -> None:
+        """End all episodes. Calm ones too will then begin midway, so that all ages are present from the first."""
+        self.age.fill_(UNBEGUN)
+
+    def play_on(self, world: WorldModel, known: Known, act: Actor, steps: int, alike: bool) -> tuple[Rollout, Tensor]:
         """Replace the episodes that are over, and return the next steps of all, and which steps end one, [M, T, P].
 
-        The `first` time, calm episodes also begin midway, so that all ages are present from then on.
+        With `alike`, all policies get the same starts, which is best for comparing them.
         """
-        index, calm, new = torch.randint(POOL, self.age.shape[1:], device=self.age.device), self.calm(), self.age < 0
-        fresh = self.starts(index + POOL * ((index % 4 > 0) & (first | ~calm)))
+        index = torch.randint(POOL, self.age.shape[1:] if alike else self.age.shape, device=self.age.device)
+        calm, new = self.calm(), self.age < 0
+        midway = (index < MIDWAY * POOL) & ((self.age == UNBEGUN) | ~calm)
+        fresh = self.starts(index + POOL * midway)
         start = Position(
             fresh.obs.where(new[..., None], self.obs),
             fresh.age.where(new, self.age),
@@ -66,6 +74,6 @@ class RunningEpisodes(nn.Module):
         over = rollout.terminated | rollout.lost | (rollout.age >= known.typical.limit - 1)
         going = ~over.any(1) & (calm | (torch.rand_like(self.age[0]) > steps / DISTURBED_STEPS))
         self.obs.copy_(rollout.end.obs.detach())
-        self.age.copy_(rollout.end.age.where(going, -1))
+        self.age.copy_(rollout.end.age.where(going, OVER))
         self.row.copy_(rollout.end.row)
         return rollout, over

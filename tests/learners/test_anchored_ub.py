@@ -11,6 +11,8 @@ from lit_qd.learners.anchored_ub import TRACE_DECAY
 from lit_qd.learners.offset_clones import spread_evenly
 from lit_qd.networks.optim import clip_each
 from lit_qd.types import Episode
+from lit_qd.world.check import Check, least_gain
+from lit_qd.world.coverage import Typical
 from lit_qd.world.rollouts import Rollout
 from tests.helpers import (
     PIXEL_SWITCH,
@@ -50,7 +52,7 @@ def test_agents_part_where_the_reward_does_not_care_and_follow_the_better_half(t
 
 
 def test_discrete_agents_beat_random_logs_and_differ(tmp_path):
-    learner = small(model_updates=650)
+    learner = small(model_updates=650, max_return_loss=0.3)  # At 0.1, all must stay near agent 0's eighteenfold gain.
     results = train(learner, lit_qd.OfflineData(switch_data(), None, 128, 30), tmp_path, 1000).results
     logged = results["data"]["statistics"]["mean_return"]
     assert results["returns"][0] > 2 * logged and results["worst_return"] > logged and results["spacing"] > 0.5
@@ -122,7 +124,7 @@ def test_the_units_of_the_data_change_nothing(tmp_path):
     torch.testing.assert_close(actions(np.array([4096, 1 / 1024]), 1 / 64, 2**20), actions(1, 1, 1), atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize(("max_steps", "model", "agents"), [(None, 506, 976), (2000, 672, 1304), (77, 26, 950)])
+@pytest.mark.parametrize(("max_steps", "model", "agents"), [(None, 506, 576), (2000, 916, 1060), (77, 36, 940)])
 def test_both_phases_fit_the_length_of_the_run(max_steps, model, agents, slider_file):
     learner, data = small(), lit_qd.OfflineData(slider_file, SLIDER, batch_size=128)
     train(learner, data, "runs", max_steps, max_time={"seconds": 0}, limit_val_batches=0)
@@ -139,11 +141,28 @@ def test_the_multiplier_falls_only_for_agents_that_earn_too_little_or_stray_too_
     reward[1, :, 3:] = 0  # Only in the disturbed episodes, which do not count.
     reward[2] -= 0.2 * typical.reward_size
     age = torch.arange(20.0)[:, None].expand(shape)
-    rollout = Rollout(torch.zeros(*shape, 2), torch.zeros(5, 6, 2), age, reward, never, torch.zeros(shape), never)
+    obs = torch.zeros(*shape, 2)
+    rollout = Rollout(obs, age, reward, never, torch.zeros(shape), never, obs[..., :0], obs, None)
     learner.clone_return.fill_(20 * typical.reward)
-    before = learner.multipliers()
+    before = learner.spacing_weights().flatten()
     learner.steer(rollout, ~never, torch.tensor([0, 0, 0, 99.0, 0]), learning=True)
-    assert (learner.multipliers() - before).sign().tolist() == [0, 1, -1, -1, 1]
+    assert (learner.spacing_weights().flatten() - before).sign().tolist() == [0, 1, -1, -1, 1]
+
+
+@pytest.mark.parametrize(
+    ("reward", "lead", "least"), [(1, 0, -0.1), (1, 0.15, -0.1), (1, 1, 0.5), (-1, 0.15, -0.1), (-1, 0.5, 0.25)]
+)
+def test_agents_stay_near_the_logs_and_within_a_quarter_of_the_best(reward, lead, least):
+    typical = Typical(length=10, limit=10, reward=reward, reward_size=1)
+    assert least_gain(torch.tensor(lead), 0.1, typical).item() == pytest.approx(least)
+
+
+def test_the_best_candidate_becomes_agent_0_and_replaces_those_that_failed(slider_file, tmp_path):
+    learner = tiny("AnchoredUB")
+    train(learner, lit_qd.OfflineData(slider_file, batch_size=32), tmp_path, 1)
+    scales = torch.tensor([1, 1, 0, 0.5, 1])
+    for gain, order in (0.11, [0, 1, 0, 3, 4]), (0.2, [3, 1, 3, 0, 4]):
+        assert learner.standing(Check(scales, torch.tensor([0.1, 0, 0.3, gain, 0]), None, None)).tolist() == order
 
 
 def test_the_force_parts_near_agents_and_gathers_far_ones():

@@ -5,12 +5,25 @@ import torch
 
 from lit_qd.networks.policies import CategoricalResidualPolicy, GaussianResidualPolicy
 from lit_qd.training.optim import Muon, orthogonalized
-from lit_qd.types import Transition
+from lit_qd.networks.scaling import Scaling
+from lit_qd.types import Objectives, Spaces, Transition
+from lit_qd.world.known import Known
 from lit_qd.world.coverage import Typical, rarity
 from lit_qd.world.model import Units, WorldModel
-from lit_qd.world.rollouts import EpisodeAverages, Rollout, play, unroll
+from lit_qd.world.rollouts import EpisodeAverages, Position, Rollout, play, unroll
 
 TYPICAL = Typical(length=10, limit=21, reward=0.0, reward_size=1.0)
+LINE, EXACT = Spaces(1, [-1.0], [1.0]), torch.zeros(1)
+
+
+def known(typical=TYPICAL):
+    nothing = Known(Scaling(LINE), Objectives())
+    nothing.typical = typical
+    return nothing
+
+
+def start(obs):
+    return Position(obs, torch.zeros(obs.shape[:2]), torch.zeros(obs.shape[:2], dtype=torch.int64))
 
 
 def fitted(module, loss, updates):
@@ -28,28 +41,29 @@ def world():
     obs, action = torch.rand(4000, 1), torch.rand(4000, 1)
     following = obs + action / 10
     ended = (following[:, 0] > 1).float()
-    logged, model = Transition(obs, action, 51 * ended - 1, following, ended), WorldModel(1, 1, 32)
-    model.set_units(Units.of(logged))
+    logged, model = Transition(obs, action, 51 * ended - 1, following, ended), WorldModel(LINE, 32)
+    model.set_units(Units.of(logged, LINE))
 
     def loss():
         rows = torch.randint(4000, (256,))
         return sum(model.losses(Transition(*(field[rows] for field in logged))).values())
 
-    fitted(model, loss, 500).calibrate(obs[ended == 0], action[ended == 0])
+    fitted(model, loss, 500).calibrate(obs[ended == 0][:3000], action[ended == 0][:3000])
     return model
 
 
-def test_whole_episodes_end_at_the_goal_and_earn_its_prize_once(world):
+def test_whole_episodes_end_at_the_goal_and_earn_its_prize_once(world, monkeypatch):
+    monkeypatch.setattr(world, "noise_level", EXACT)
     speeds = torch.tensor([0.9, 0.3, 0.0]).view(3, 1, 1).expand(3, 4, 1)
-    episodes = play(world, TYPICAL, lambda obs, step: speeds, torch.full((3, 4, 1), 0.5), noise=0)
+    episodes = play(world, known(), lambda obs, step: speeds, start(torch.full((3, 4, 1), 0.5)))
     assert episodes.returns.mean(1).tolist() == pytest.approx([45, 34, -21], abs=1.1)
-    mean_states = episodes.state_totals.sum(1) / episodes.lengths.sum(1, keepdim=True)
+    mean_states = episodes.features.sum(1) / episodes.lengths.sum(1, keepdim=True)
     assert mean_states.flatten().tolist() == pytest.approx([0.725, 0.74, 0.5], abs=0.03)
 
 
 def test_actions_that_the_logs_never_show_are_out_of_distribution(world):
     actions = torch.tensor([0.5, -8.0]).view(2, 1, 1).expand(2, 6, 1)
-    rollout = unroll(world, TYPICAL, lambda obs, step: actions, torch.rand(2, 6, 1) / 2, torch.zeros(2, 6), 5, 0)
+    rollout = unroll(world, known(), lambda obs, step: actions, start(torch.rand(2, 6, 1) / 2), 5, EXACT)
     assert rollout.ood_score[0].mean() < 0.2 and not rollout.lost[0].any()
     assert rollout.ood_score[1].min() > 2
     assert world.out_of_distribution(rollout.obs[1, 0], actions[1])[1].all()  # A rollout reports a termination first.
@@ -64,7 +78,7 @@ def test_leaving_the_logged_range_counts_even_where_the_members_agree(world, mon
 
 def test_states_stop_only_at_a_bound_where_the_logs_pile_up():
     obs = torch.linspace(-1, 1, 1001)[:, None].clamp_min(-0.5)
-    units = Units.of(Transition(obs, obs, obs[:, 0], obs, torch.zeros(1001)))
+    units = Units.of(Transition(obs, obs, obs[:, 0], obs, torch.zeros(1001)), LINE)
     assert units.obs_limits.flatten().tolist() == [-0.5, 3]
 
 
@@ -72,16 +86,16 @@ def test_states_stop_only_at_a_bound_where_the_logs_pile_up():
 def test_a_model_far_from_the_logs_may_not_promise_more_than_they_earn(score, earned, world, monkeypatch):
     monkeypatch.setattr(world, "out_of_distribution", lambda obs, _: (0 * obs[..., 0] + score, obs[..., 0] > 9))
     obs, typical = torch.full((1, 2, 1), 0.2), TYPICAL._replace(reward=-5.0)
-    rollout = unroll(world, typical, lambda *_: obs, obs, torch.zeros(1, 2), 4, 0)
+    rollout = unroll(world, known(typical), lambda *_: obs, start(obs), 4, EXACT)
     assert rollout.reward.mean().item() == pytest.approx(earned, abs=0.05)
 
 
 def test_states_are_differentiable_in_earlier_actions(world):
     action = torch.tensor(0.5, requires_grad=True)
     rollout = unroll(
-        world, TYPICAL, lambda obs, step: action.expand_as(obs), torch.full((1, 2, 1), 0.2), torch.zeros(1, 2), 6, 0
+        world, known(), lambda obs, step: action.expand_as(obs), start(torch.full((1, 2, 1), 0.2)), 6, EXACT
     )
-    assert torch.autograd.grad(rollout.last_obs.mean(), action)[0].item() == pytest.approx(0.6, rel=0.1)
+    assert torch.autograd.grad(rollout.end.obs.mean(), action)[0].item() == pytest.approx(0.6, rel=0.1)
 
 
 def test_pieces_of_episodes_give_the_averages_of_whole_ones():
@@ -89,7 +103,8 @@ def test_pieces_of_episodes_give_the_averages_of_whole_ones():
     limit, age = 7, torch.arange(7.0)[:, None].expand(2, 7, 4)
     terminated = torch.zeros(2, 7, 4, dtype=torch.bool)
     terminated[1, :, 0] = True
-    rollout = Rollout(age[..., None].expand(-1, -1, -1, 3), age[:, 0], age, age, terminated, age, terminated)
+    obs = age[..., None].expand(-1, -1, -1, 3)
+    rollout = Rollout(obs, age, age, terminated, age, terminated, obs[..., :0], obs, start(obs[:, 0]))
     averages = EpisodeAverages(2, 3)
     returns, states = averages.estimate(averages.tally(rollout, torch.ones_like(terminated), limit), limit)
     alive = 0.75 ** torch.arange(7.0)
@@ -107,7 +122,7 @@ def test_the_clone_recovers_a_controller_whose_actions_were_clipped():
     torch.manual_seed(0)
     policy, obs = GaussianResidualPolicy(1, 1, 1, 12), torch.zeros(2000, 1)
     action = (0.9 + 0.4 * torch.randn(2000, 1)).clamp(-1, 1)  # These have mean 0.79 and standard deviation 0.26.
-    fitted(policy.clone, lambda: policy.cloning_loss(obs, action), 200)
+    fitted(policy.clone, lambda: policy.cloning_loss(obs, action, action.trunc()).mean(), 200)
     clone = policy.cloned(obs[:1])
     assert (clone.mean.item(), clone.log_std.exp().item()) == pytest.approx((0.9, 0.4), abs=0.03)
 
