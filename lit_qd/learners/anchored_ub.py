@@ -166,7 +166,9 @@ class AnchoredUB(Learner):
         self.regularizer = AdaptiveDecay([policy.clone, self.world.net, self.held_out_world.net])
         self.steps = self.horizon or min(HORIZON + LAGS * spaces.history, LONGEST_HORIZON)
         self.agent_optimizer = Adam(self.candidates, 0.75 * self.learning_rate)
-        self.multipliers, self.clipping = Multipliers(count), AdaptiveClipping(count)
+        self.clipping = AdaptiveClipping(count)
+        # The first scales the push towards spacing, and starts low. The second divides the cost of nearing a limit.
+        self.multipliers, self.limit_multipliers = Multipliers(count, -2.0), Multipliers(count)
         self.critic_optimizer = Adam(self.critics, self.learning_rate / 2)
         self.episodes = RunningEpisodes(count, self.imagined_episodes, obs_size)
         self.averages = EpisodeAverages(count, features)
@@ -203,7 +205,11 @@ class AnchoredUB(Learner):
         self.default_updates = model_updates + self.agent_updates
         logged = self.population.scaling(dataset.transitions)
         coverage, units = Coverage.of(dataset, logged), Units.of(logged, dataset.spaces)
-        self.typical, self.gamma = coverage.typical, 1 - 1 / min(coverage.typical.length, FORESIGHT)
+        self.typical, self.episode_length = coverage.typical, coverage.episode_length
+        self.gamma, self.opening = (
+            1 - 1 / min(self.typical.length, FORESIGHT),
+            OPENING * self.episode_length**2 / LONGEST,
+        )
         self.ending = 1 - math.exp(-FORESIGHT * self.typical.termination_rate)
         self.world.set_units(units)
         self.held_out_world.set_units(units)
@@ -297,8 +303,7 @@ class AnchoredUB(Learner):
         with frozen(policy.clone, self.candidates, self.world):
             rollout, over = episodes.play_on(self.world, self.known, act, steps, alike=learning)
         counted, obs = until_first(over), rollout.obs.detach()
-        opening = OPENING * self.typical.length**2 / LONGEST
-        maturity = ((rollout.age + 1) / opening).clamp_max(1) ** 3  # Rises from 0 to 1 over an episode's opening.
+        maturity = ((rollout.age + 1) / self.opening).clamp_max(1) ** 3  # Rises from 0 to 1 over an episode's opening.
         spacing_reward = self.spacing_reward(rollout, counted, maturity)
         advantage = self.fit_critics(rollout, spacing_reward.detach(), over, counted)
 
@@ -331,7 +336,8 @@ class AnchoredUB(Learner):
     def cost(self, rollout: Rollout) -> Tensor:
         """[C, T, P], in typical rewards. Of the reward, only a formula has a gradient."""
         weights, reward = 2 * self.return_weights(), rollout.reward / self.typical.reward_size
-        return self.support_weight * rollout.ood_score + weights.clamp_min(1) * rollout.limit_cost - weights * reward
+        limits = weights.clamp_min(1) / self.limit_multipliers()[:, None, None] * rollout.limit_cost
+        return self.support_weight * rollout.ood_score + limits - weights * reward
 
     def fit_critics(self, rollout: Rollout, spacing_reward: Tensor, over: Tensor, counted: Tensor) -> Tensor:
         """Take one step, and return the normalised advantages [C, T, P, 2] in return and in spacing."""
@@ -397,7 +403,8 @@ class AnchoredUB(Learner):
         typical, averages, calm = self.typical, self.averages, counted & self.episodes.calm()
         pessimistic = rollout.reward - self.support_weight * typical.reward_size * rollout.ood_score
         tally = averages.tally(rollout._replace(reward=pessimistic), calm, typical.limit)
-        broken = (calm & (rollout.excess > 0).any(-1)).sum((1, 2)) / calm.sum((1, 2))
+        # An episode may begin beyond a limit, through no fault of the agent's.
+        broken = (calm & (rollout.excess > 0).any(-1) & (rollout.age > self.opening)).sum((1, 2)) / calm.sum((1, 2))
         score = (calm * rollout.ood_score).sum() / calm.sum()
         tally, divergence, broken, score = mean_over_processes(tally, divergence, broken, score)
         self.violations.lerp_(broken, 1 - MEMORY)
@@ -413,9 +420,8 @@ class AnchoredUB(Learner):
         gains = (returns - torch.minimum(self.clone_return, returns[0])) / (typical.reward_size * typical.length)
         loss = least_gain(gains[0], self.max_return_loss, typical) + self.max_return_loss - gains
         trusted = MOST_DIVERGENCE / (1 + (self.clone_ood_score / HALVING_SCORE) ** 2)
-        avoidable = self.violations - self.violations.min()
-        usages = loss / (MARGIN * self.max_return_loss), divergence / trusted, avoidable / (MARGIN * RARE)
-        self.multipliers.step(torch.stack(usages).amax(0))
+        self.multipliers.step(torch.maximum(loss / (MARGIN * self.max_return_loss), divergence / trusted))
+        self.limit_multipliers.step(self.violations / (MARGIN * RARE))
         distances = (mean_states[:, None] - mean_states).norm(dim=-1)
         spacing = distances.sum() / max(1, len(returns) * (len(returns) - 1))
         return {"policy/multiplier": self.spacing_weights(), "model/return_loss": loss, "model/spacing": spacing}
@@ -455,7 +461,7 @@ class AnchoredUB(Learner):
         if not self.checked:
             return
         typical, distances = self.typical, pair_distances(self.checked_features.cpu())
-        unit = typical.length * population.scaling.reward_scale.item()
+        unit = self.episode_length * population.scaling.reward_scale.item()
         objectives = self.profile.objectives
         if objectives.rewarded:
             results["checked_returns"] = (unit * (typical.reward + typical.reward_size * self.checked_gains)).tolist()

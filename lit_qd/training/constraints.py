@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lit_qd.networks.optim import clip_each, gradient_norms
 
-FIRST, LEAST = -2.0, -5.0  # Logs of a multiplier. It starts low, and from the least it can still recover within a run.
+LEAST = -5.0  # The log of a multiplier, from which it can still recover within a run.
 INTEGRAL_GAIN = 0.015  # Slower than the estimates that it follows, or it would overshoot.
 MOST_USAGE = 2.5  # So that one bad estimate cannot take a multiplier far.
 LENGTH_RATE, LENGTH_GROWTH = 0.05, 1.5  # How fast a gradient's usual length moves, and towards at most what multiple.
@@ -20,9 +20,9 @@ class Multipliers(nn.Module):
     integral: Tensor  # [count]
     usage: Tensor  # [count], the share of its allowance that each uses. Above 1 the constraint is broken.
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, first_log: float = 0.0) -> None:
         super().__init__()
-        self.register_buffer("integral", torch.full((count,), FIRST))
+        self.register_buffer("integral", torch.full((count,), first_log))
         self.register_buffer("usage", torch.ones(count))
 
     def forward(self) -> Tensor:

@@ -17,8 +17,8 @@ POOL = 20_000  # Logged rows that stand for the data once the model is fitted.
 class Typical(NamedTuple):
     """The better logged episodes, in the learner's scaled units."""
 
-    length: float
-    limit: int  # Where a model episode is cut off.
+    length: float  # Of a model episode.
+    limit: int  # Where one is cut off.
     reward: float  # For each step.
     reward_size: float  # What shares of the reward are shares of. It is not zero even if the mean is.
     termination_rate: float = 0.0  # For each step.
@@ -26,6 +26,7 @@ class Typical(NamedTuple):
 
 class Coverage(NamedTuple):
     typical: Typical
+    episode_length: float  # Of the better logged episodes.
     weights: Tensor  # [T], how often each row is drawn for fitting.
     rows: Tensor  # [POOL], rows of the better episodes.
     ages: Tensor  # [POOL], how far into its episode each of those lies.
@@ -44,13 +45,17 @@ class Coverage(NamedTuple):
         reward, rate = (((quality * x).sum() / quality.sum()).item() for x in (logged.reward, logged.terminated))
         size = max(abs(reward), 0.05 * logged.reward.std(correction=0).item()) or 1.0
         typical = Typical(length, min(int(cut.max()), round(2 * length)), reward, size, rate)
+        later = dataset.episode_starts[1:]
+        if 2 * (logged.obs[later] == logged.next_obs[later - 1]).all(1).sum() > len(later) and not rate:
+            # These episodes were cut from an unbroken log. Its agents will never be reset, and may drift for long.
+            typical = typical._replace(length=LONGEST, limit=LONGEST)
 
         age = (torch.arange(len(dataset)) - dataset.episode_starts.repeat_interleave(lengths)) % LONGEST
         weights = quality * (1 + 0.3 / (age / length + 0.05))  # Every episode must get through its first steps.
         going = (1 - logged.terminated).clamp_min(1e-9)  # No model is fitted to the state after a terminal step.
         rows, first_rows = _draw(weights * going, generator), _draw(quality * (age == 0), generator)
         ages = age[rows].clamp_max(typical.limit - 1)
-        return cls(typical, weights * rarity(logged.obs, logged.obs[rows[:1024]]), rows, ages, first_rows)
+        return cls(typical, length, weights * rarity(logged.obs, logged.obs[rows[:1024]]), rows, ages, first_rows)
 
 
 def with_progress(dataset: Dataset) -> Dataset:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+import lit_qd
 from lit_qd.datasets.history import with_history
 from lit_qd.networks.scaling import Scaling
 from lit_qd.types import Objectives
@@ -61,6 +62,14 @@ def test_a_move_ends_at_the_bounds_and_counts_as_censored_there():
     applied = known.applied(obs, moves)
     assert applied.flatten().tolist() == pytest.approx([0.5, 0.2, -0.2], abs=1e-4)
     assert known.at_bound(obs, applied).flatten().tolist() == [0, 1, -1]
+
+
+def test_model_episodes_outlast_the_cuts_in_an_unbroken_log(slider_file):
+    coverages = [
+        Coverage.of(each, each.transitions._replace(terminated=each.terminated.float()))
+        for each in (plant(), lit_qd.load_dataset(slider_file))
+    ]
+    assert [(each.typical.limit, round(each.episode_length)) for each in coverages] == [(1000, 100), (20, 20)]
 
 
 @pytest.mark.parametrize("goal", [False, True])
