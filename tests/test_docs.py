@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lit_qd
@@ -25,7 +26,7 @@ def blocks(text):
 
 
 def follow(text, cli, names, *options):
-    """Run a page's blocks in order. YAML is saved under the name that the text gives it."""
+    """Run a page's blocks in order. YAML is saved under the name that the text gives it, and a script's output kept."""
     for language, block in blocks(text):
         if language == "yaml":
             Path(re.search(r"as\s+`(\w+\.yaml)`", text)[1]).write_text(block)
@@ -35,23 +36,33 @@ def follow(text, cli, names, *options):
             words = shlex.split(line, comments=True)
             program, *args = (str(x) for word in words for x in (sorted(Path().glob(word)) if "*" in word else [word]))
             if program == "python":
-                subprocess.run([sys.executable, ROOT / args[0], *args[1:]], check=True)
+                names["printed"] = subprocess.check_output([sys.executable, ROOT / args[0], *args[1:]], text=True)
             else:
                 cli(*args, *(options if args[0] == "fit" else []))
 
 
-def test_the_tutorial(cli, monkeypatch):
+def test_the_tutorial_beats_the_logged_controller_within_its_limits(cli):
+    text = (ROOT / "docs/own_logs.md").read_text().partition("## The same from arrays")[0]
+    smaller = "--model.hidden_size=64", "--model.imagined_episodes=16", "--model.num_agents=3", "--data.batch_size=1024"
+    follow(text, cli, names := {}, *smaller, "--trainer.compile=false")
+    assert 15 <= names["command"]["valve"] <= 45
+    assert "next_valve" in json.loads(Path("policies/policy.json").read_text())["outputs"]
+    assert "breaks temp" in (names["run"] / "report.html").read_text()
+    pid, *agents = np.array([line.split()[-6:] for line in names["printed"].splitlines()[1:]], float)
+    returns, energy, _, _, too_hot, largest_move = np.transpose(agents)
+    assert round(pid[0]) == -398 and returns[0] > -326  # The PID earns that when it is retuned in the true equations.
+    assert returns.min() > -438 and too_hot.max() < 0.5 and largest_move.max() <= 15  # The logs earn −438.
+    assert np.ptp(energy) > 1
+
+
+def test_the_tutorial_from_arrays(cli, monkeypatch):
     monkeypatch.setattr("lit_qd.training.length.total_updates", lambda *_: 5)
     monkeypatch.setattr("lit_qd.runs.evaluation.estimate_returns", lambda *args: estimate_returns(*args[:3], 20))
     arrays = flat_arrays(slider_episodes(30))
-    names = dict(zip(("obs", "actions", "rewards"), arrays.values()), ended=arrays["timeouts"])
-    follow((ROOT / "docs/own_logs.md").read_text(), cli, names)
-    assert 0 <= names["valve"] <= 100 and 0 <= names["heater"] <= 30 and len(names["results"]["estimates"]) == 5
-    assert json.loads(Path("policies/policy.json").read_text())["outputs"]["action"]["names"] == [
-        "Valve %",
-        "Heater kW",
-    ]
-    assert 'id="estimates"' in next(Path("tank").glob("*/report.html")).read_text()
+    names = dict(zip(("obs", "actions", "rewards"), arrays.values()), ended=arrays["timeouts"], lit_qd=lit_qd)
+    follow((ROOT / "docs/own_logs.md").read_text().partition("## The same from arrays")[2], cli, names)
+    assert len(names["results"]["estimates"]) == names["population"].num_agents == 5
+    assert 'id="estimates"' in lit_qd.report(names["trainer"].run_dir, data=names["dataset"]).read_text()
 
 
 def test_exploring_and_then_growing_a_population(cli):
@@ -79,7 +90,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
     text = page.read_text()
     for line in (line for language, block in blocks(text) if language == "sh" for line in block.splitlines()):
         program, *args = shlex.split(line, comments=True) or [""]
-        if program != "lit-qd" or re.search(r"help|ckpt_path|\$|tank", line):
+        if program != "lit-qd" or re.search(r"help|ckpt_path|\$|room", line):
             continue
         if args[0] == "fit":
             assert isinstance(parse(prepare(args[1:])).model, Learner)

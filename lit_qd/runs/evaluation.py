@@ -77,8 +77,9 @@ def assess(
     gamma: float = GAMMA,
     updates: int = UPDATES,
     accelerator: Accelerator = "auto",
+    estimate: bool = True,
 ) -> Assessment:
-    """`evaluate`, keeping the episodes that were played."""
+    """`evaluate`, keeping the episodes that were played. Without `estimate`, it makes none that was not asked for."""
     require_range(0, episodes=episodes, seed=seed)
     require_positive(bandwidth=bandwidth)
     if accelerator != "auto":
@@ -107,7 +108,7 @@ def assess(
             measures = {key: stored[key] for key in ("measures", "violations") if key in stored} | measures
     if run and played:
         measures |= _descriptor_matches(run, played)
-    if dataset and (off_policy or not (profile.task or obstacle(dataset))):
+    if dataset and (off_policy or (estimate and not (profile.task or obstacle(dataset)))):
         measures |= estimate_returns([population], dataset, gamma, updates, seed, accelerator)
     about = {"num_agents": population.num_agents, "updates": run.updates if run else None}
     return Assessment(about | measures | {"data": asdict(profile)}, profile, played)

@@ -68,7 +68,9 @@ def report(
     path = page_path(output, loaded.folder.path)
     outputs = Outputs({path: named_by_user if output else is_page})
     subject = Subject(loaded.population, loaded.profile, loaded)
-    assessment = assess(subject, 10 if episodes is None else episodes, env=env, data=data, accelerator=accelerator)
+    stored, episodes = loaded.journal.get("latest_evaluation", {}), 10 if episodes is None else episodes
+    estimate = data is not None or "checked_returns" not in stored
+    assessment = assess(subject, episodes, env=env, data=data, accelerator=accelerator, estimate=estimate)
     animation, obstacle = None, None
     if (task := assessment.profile.task) and assessment.played:
         try:
@@ -77,7 +79,6 @@ def report(
         except InputError as error:
             obstacle = str(error)
     # Only training can measure these, as only it has the replay buffer, the descriptors' functions and the models.
-    stored = loaded.journal.get("latest_evaluation", {})
     kept = "steps", "coverage", "descriptor", "check", "residual"
     results = {key: x for key, x in stored.items() if key.startswith(kept)}
     results = assessment.results | results
