@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from lit_qd.networks.policies import CategoricalResidualPolicy, GaussianResidualPolicy
-from lit_qd.training.optim import Muon, orthogonalized
 from lit_qd.networks.scaling import Scaling
+from lit_qd.training.optim import Muon, orthogonalized
 from lit_qd.types import Objectives, Spaces, Transition
-from lit_qd.world.known import Known
 from lit_qd.world.coverage import Typical, rarity
+from lit_qd.world.known import Known
 from lit_qd.world.model import Units, WorldModel
 from lit_qd.world.rollouts import EpisodeAverages, Position, Rollout, play, unroll
 
