@@ -103,9 +103,8 @@ def assess(
     played = play(population, profile, episodes, seed)
     measures = measure(population, profile, played, probe, bandwidth)
     if run:  # Only training can predict these, as only it has the models.
-        stored = run.journal.get("latest_evaluation", {})
-        if stored.get("updates") == run.updates:
-            measures = {key: stored[key] for key in ("measures", "violations") if key in stored} | measures
+        stored = run.stored_results()
+        measures = {key: stored[key] for key in ("measures", "violations") if key in stored} | measures
     if run and played:
         measures |= _descriptor_matches(run, played)
     if dataset and (off_policy or (estimate and not (profile.task or obstacle(dataset)))):

@@ -28,6 +28,12 @@ class Run:
     def folder(self) -> RunFolder:
         return RunFolder.around(self.checkpoint)
 
+    def stored_results(self) -> dict[str, Any]:
+        """The evaluation of these very weights, if there was one. A run's last may be only in its `results.json`."""
+        beside = self.folder.read_results() if self.folder.checkpoint == self.checkpoint.absolute() else {}
+        both = self.journal.get("latest_evaluation", {}), beside
+        return {key: x for each in both if each.get("updates") == self.updates for key, x in each.items()}
+
 
 def load_run(run: str | Path) -> Run:
     path = find_checkpoint(run)

@@ -73,6 +73,12 @@ class Predicting(lit_qd.OffsetClones):
         self.population.measures = torch.tensor([[31.0, 2], [45, 3]])
 
 
+def test_a_report_shows_a_last_evaluation_that_fell_between_the_regular_ones(tmp_path):
+    data = lit_qd.OfflineData(replace(plant(400), objectives=Objectives(rewarded=False)))
+    run = train(Predicting(2, 8), data, tmp_path, 3, val_check_interval=1000).run_dir
+    assert "1.25%" in lit_qd.report(run, episodes=0, data=data.dataset).read_text()
+
+
 def test_predicted_measures_are_stored_and_shown_with_violations(tmp_path):
     objectives = Objectives(measures={"energy": "valve", "travel": "abs(valve - prev(valve))"})
     data = lit_qd.OfflineData(replace(plant(400), objectives=objectives))

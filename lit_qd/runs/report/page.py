@@ -68,7 +68,7 @@ def report(
     path = page_path(output, loaded.folder.path)
     outputs = Outputs({path: named_by_user if output else is_page})
     subject = Subject(loaded.population, loaded.profile, loaded)
-    stored, episodes = loaded.journal.get("latest_evaluation", {}), 10 if episodes is None else episodes
+    stored, episodes = loaded.stored_results(), 10 if episodes is None else episodes
     estimate = data is not None or "checked_returns" not in stored
     assessment = assess(subject, episodes, env=env, data=data, accelerator=accelerator, estimate=estimate)
     animation, obstacle = None, None

@@ -118,12 +118,7 @@ def _distances_within(subject: Subject) -> Tensor:
 
 
 def _stored_results(subject: Subject) -> dict[str, Any]:
-    """Those of these very weights. A checkpoint's folder may hold the results of a later one, or of another run."""
-    if not (run := subject.run):
-        return {}
-    beside = run.folder.read_results() if run.folder.checkpoint == run.checkpoint.absolute() else {}
-    candidates = run.journal.get("latest_evaluation", {}), beside
-    return {key: x for each in candidates if each.get("updates") == run.updates for key, x in each.items()}
+    return subject.run.stored_results() if subject.run else {}
 
 
 def _inputs(population: Population, episode: Episode) -> Tensor:
