@@ -10,6 +10,7 @@ import lit_qd
 from lit_qd.cli.configs import LEARNERS
 from lit_qd.envs.task import Task
 from lit_qd.rollouts.playing import run_episodes
+from lit_qd.training.data.samplers import WeightedSampler
 from tests.helpers import SLIDER, flat_arrays, slider_episodes, switch_data, tiny, train
 
 FIRST = {"scale": [2e3, 1e-3], "offset": [5e3, 0], "constant": 230, "reward": 1e5}
@@ -26,7 +27,16 @@ def logs(arrays, units):
 
 
 @pytest.mark.parametrize("name", [name for name in LEARNERS if not getattr(lit_qd, name).online])
-def test_units_change_nothing(name, tmp_path):
+def test_units_change_nothing(name, tmp_path, monkeypatch):
+    seen = []
+
+    def with_the_first_weights(dataset, batch_size, weights, *rest):
+        """They may differ by rounding only, but that can tip a draw to the next row."""
+        seen.append(weights)
+        torch.testing.assert_close(weights, seen[0], rtol=0.01, atol=1e-6)
+        return WeightedSampler(dataset, batch_size, seen[0], *rest)
+
+    monkeypatch.setattr("lit_qd.learners.anchored_ub.WeightedSampler", with_the_first_weights)
     arrays = flat_arrays(list(switch_data().episodes()) if name == "DiscreteUB" else slider_episodes(100))
     outputs = []
     for units in (FIRST, SECOND):

@@ -39,7 +39,7 @@ def ranks(slider_file, tmp_path_factory):
 @pytest.mark.parametrize("name", [name for name in LEARNERS if not getattr(lit_qd, name).online])
 def test_ranks_draw_different_batches_keep_identical_weights_and_resume_exactly(name, ranks):
     root, first, second = ranks[0], ranks[1][name], ranks[2][name]
-    own = "episodes.obs", "episodes.age"
+    own = "episodes.obs", "episodes.age", "episodes.row"
     shared = [{key: x for key, x in rank["state"].items() if key not in own} for rank in (first, second)]
     assert_identical(*shared)
     assert not torch.equal(first["batches"][0][0], second["batches"][0][0])
