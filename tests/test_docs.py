@@ -43,7 +43,7 @@ def follow(text, cli, names, *options):
 
 def test_the_tutorial_beats_the_logged_controller_within_its_limits(cli):
     text = (ROOT / "docs/own_logs.md").read_text().partition("## The same from arrays")[0]
-    smaller = "--model.hidden_size=64", "--model.imagined_episodes=16", "--model.num_agents=3", "--data.batch_size=1024"
+    smaller = "--model.hidden_size=64", "--model.num_agents=3", "--data.batch_size=1024"
     follow(text, cli, names := {}, *smaller, "--trainer.compile=false")
     assert 15 <= names["command"]["valve"] <= 45
     assert "next_valve" in json.loads(Path("policies/policy.json").read_text())["outputs"]

@@ -103,7 +103,7 @@ class AnchoredUB(Learner):
         anchor_weight: float = 0.02,
         support_weight: float = 0.15,
         horizon: int | None = None,
-        imagined_episodes: int = 32,
+        imagined_episodes: int | None = None,
         learning_rate: float = 5e-3,
         model_updates: int | None = None,
     ) -> None:
@@ -121,7 +121,8 @@ class AnchoredUB(Learner):
             support_weight: The share of a typical reward that training charges for a unit of out-of-distribution score.
             horizon: Steps of the model in each update, through which gradients pass. By default 24, and up to 48 for
                 a plant whose history shows a lag.
-            imagined_episodes: How many model episodes each candidate plays at once.
+            imagined_episodes: How many model episodes each candidate plays at once. By default 32, and half as many if
+                the horizon is over 32 steps.
             learning_rate: At its peak, for the clone and the models. The agents' is three quarters of it.
             model_updates: Updates of the clone and the models; the rest of the run trains the agents. By default this
                 follows the size of the data, up to 3500. 600 updates of the agents come after.
@@ -129,11 +130,11 @@ class AnchoredUB(Learner):
         super().__init__()
         require_range(1, num_agents=num_agents, horizon=1 if horizon is None else horizon)
         require_range(1, model_updates=1 if model_updates is None else model_updates)
-        require_range(4, hidden_size=hidden_size, imagined_episodes=imagined_episodes)
+        require_range(4, hidden_size=hidden_size)
         require_range(0, uniqueness_weight=uniqueness_weight, reward_weight=reward_weight)
         require_range(0, anchor_weight=anchor_weight, support_weight=support_weight)
-        if imagined_episodes % MEMBERS:
-            raise InputError(f"imagined_episodes is {imagined_episodes}; set it to a multiple of {MEMBERS}.")
+        if imagined_episodes is not None and (imagined_episodes < 2 * MEMBERS or imagined_episodes % MEMBERS):
+            raise InputError(f"imagined_episodes is {imagined_episodes}; set it to a multiple of {MEMBERS}, from 4 up.")
         require_positive(max_return_loss=max_return_loss, spacing=spacing, learning_rate=learning_rate)
         self.num_agents, self.max_return_loss, self.spacing = num_agents, max_return_loss, spacing
         self.uniqueness_weight, self.hidden_size, self.reward_weight = uniqueness_weight, hidden_size, reward_weight
@@ -170,7 +171,8 @@ class AnchoredUB(Learner):
         # The first scales the push towards spacing, and starts low. The second divides the cost of nearing a limit.
         self.multipliers, self.limit_multipliers = Multipliers(count, -2.0), Multipliers(count)
         self.critic_optimizer = Adam(self.critics, self.learning_rate / 2)
-        self.episodes = RunningEpisodes(count, self.imagined_episodes, obs_size)
+        # With a long horizon, fewer episodes keep an update's cost about the same.
+        self.episodes = RunningEpisodes(count, self.imagined_episodes or (32 if self.steps <= 32 else 16), obs_size)
         self.averages = EpisodeAverages(count, features)
         buffers = {
             "forces": torch.randn(count, features) / features**0.5,  # The candidates begin alike, and this parts them.
@@ -289,7 +291,7 @@ class AnchoredUB(Learner):
     def update_agents(self, learning: bool) -> Logs:
         """Play on in the model, fit the critics, and move every candidate up the gradient of its objective."""
         policy, episodes, steps = self.policy, self.episodes, self.steps
-        noise = policy.noise(steps, self.imagined_episodes)
+        noise = policy.noise(steps, episodes.age.shape[1])
         # The logs' return is that with their noise.
         level = episodes.action_noise() if learning else noise.new_ones(())
         # Zeros that are added to every step's residual, whose gradient is then that of each action alone.
