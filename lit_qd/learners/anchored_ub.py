@@ -71,6 +71,7 @@ MEMORY = 0.96  # Of the running estimates, for each update. That spans most of a
 MARGIN = 0.7  # Training uses this share of what is allowed, so that most candidates pass the check as they are.
 MOST_DIVERGENCE = 2.5  # Nats a step from the clone, in a model that generalises well.
 HALVING_SCORE = 0.2  # That is halved if the clone's own rollouts have this out-of-distribution score.
+OVERSHOOT = 1.2  # Times the spacing wanted, beyond which residuals shrink. A smaller excess is the check's own noise.
 
 
 class AnchoredUB(Learner):
@@ -432,15 +433,15 @@ class AnchoredUB(Learner):
         """Check the candidates in the held-out model, pull back those that fall short, and keep the most different."""
         if self.phase(self.updates_made - 1) == "model":
             return
-        policy, world, known = self.policy, self.held_out_world, self.known
-        starts = self.episodes.starts(torch.arange(EPISODES, device=self.forces.device))
-        with frozen(policy, self.candidates, world):
-            outcome, error = check(policy, self.candidates, world, known, starts, self.max_return_loss)
-        *averaged, error = mean_over_processes(*outcome, error)
-        outcome = Check(*averaged)
-        standing = self.standing(outcome)
-        wanted = self.spacing if self.uniqueness_weight else 0
-        chosen = standing[most_spread(outcome.features[standing], self.num_agents, wanted)]
+        policy, known = self.policy, self.known
+        outcome, error = self.check_candidates()
+        # Training sees a slow state, such as a heading, too late to stop it. Spacing that nobody asked for is only risk.
+        spacing = pair_distances(outcome.features[self.choose(outcome)].cpu()).mean().item()
+        if spacing > OVERSHOOT * self.spacing:
+            differs = self.differs().flatten()
+            shrunk, _ = self.check_candidates(outcome.scales * torch.where(differs, self.spacing / spacing, 1.0))
+            outcome = shrunk.where(differs & (shrunk.scales > 0) & (shrunk.gains > outcome.gains - WORTHWHILE), outcome)
+        chosen = self.choose(outcome)
         policy.adopt(self.candidates, chosen)
         policy.scales.copy_(outcome.scales[chosen, None, None])
         self.checked_gains.copy_(outcome.gains[chosen])
@@ -450,6 +451,20 @@ class AnchoredUB(Learner):
         self.checked.fill_(True)
         if known.measures:
             self.population.measures = (known.measure_mean + known.measure_scale * self.checked_features).cpu()
+
+    def check_candidates(self, most: Tensor | float = 1.0) -> tuple[Check, Tensor]:
+        """Their check with at most these shares of their residuals, and the held-out model's error."""
+        policy, world = self.policy, self.held_out_world
+        starts = self.episodes.starts(torch.arange(EPISODES, device=self.forces.device))
+        with frozen(policy, self.candidates, world):
+            outcome, error = check(policy, self.candidates, world, self.known, starts, self.max_return_loss, most)
+        *averaged, error = mean_over_processes(*outcome, error)
+        return Check(*averaged), error
+
+    def choose(self, outcome: Check) -> Tensor:
+        """[M]: the best candidate, and those that are furthest apart."""
+        standing, wanted = self.standing(outcome), self.spacing if self.uniqueness_weight else 0
+        return standing[most_spread(outcome.features[standing], self.num_agents, wanted)]
 
     def standing(self, outcome: Check) -> Tensor:
         """[C]: the best candidate first, and also in place of any that passed with no share of its residual."""

@@ -32,12 +32,22 @@ class Check(NamedTuple):
     features: Tensor  # [M, F], means over its steps.
     violations: Tensor  # [M, L], the shares of its steps that break each limit.
 
+    def where(self, mask: Tensor, other: "Check") -> "Check":
+        """These candidates where `mask` [M] is true, and elsewhere `other`'s."""
+        return Check(*(new.where(mask.view(-1, *[1] * (new.ndim - 1)), old) for new, old in zip(self, other)))
+
 
 @torch.no_grad()
 def check(
-    policy: ResidualPolicy, residuals: Residuals, world: WorldModel, known: Known, starts: Position, allowed: float
+    policy: ResidualPolicy,
+    residuals: Residuals,
+    world: WorldModel,
+    known: Known,
+    starts: Position,
+    allowed: float,
+    most: Tensor | float = 1.0,
 ) -> tuple[Check, Tensor]:
-    """Find the largest share of each of `residuals` with which its agent gives up at most `allowed` of the return.
+    """Find the largest share of each residual, up to `most`, with which it gives up at most `allowed` of the return.
 
     An agent must pass as it will be run, and also under the logs' action noise. Each step's out-of-distribution score
     is charged, and one standard error is taken off. Agent 0 seeks return alone, so it keeps a residual only if that is
@@ -79,7 +89,7 @@ def check(
 
     deployed_clone, noisy_clone = pessimistic(clone)[0]
     best = Check(*(each.expand(count, *each.shape[1:]) for each in outcome(starts.obs.new_zeros(1), clone)))
-    largest, unavoidable = (TOLERANCE / error).clamp_max(1), best.violations[0]
+    largest, unavoidable = (TOLERANCE / error).clamp_max(most), best.violations[0]
     for halving in range(HALVINGS + 1):
         scales = (best.scales + largest / 2**halving).clamp_max(largest)
         episodes = played(scales)
@@ -91,7 +101,7 @@ def check(
         passes[0] &= _lower_bound(shares[0, 0] + saved - deployed_clone) >= WORTHWHILE
         lead = trial.gains[0].where(passes[0], best.gains[0])
         passes &= trial.gains >= least_gain(lead, allowed, typical)
-        best = Check(*(new.where(passes.view(-1, *[1] * (new.ndim - 1)), old) for new, old in zip(trial, best)))
+        best = trial.where(passes, best)
         if (best.scales == largest).all():
             break
     return best, error

@@ -84,6 +84,16 @@ def test_the_check_pulls_back_an_agent_that_fails_and_the_run_says_so(slider_fil
     assert max(results["residual_scales"]) < 1 and "all agents stay closer" in tables.evaluation(results)
 
 
+def test_agents_further_apart_than_was_asked_move_back_towards_the_clone(slider_file, tmp_path):
+    trainer = train(small(model_updates=650), lit_qd.OfflineData(slider_file, SLIDER, 128), tmp_path, 1000)
+    learner, before = trainer.lightning_module, trainer.results
+    learner.spacing = before["spacing"] / 3
+    learner.conclude()
+    after = learner.evaluate(trainer.datamodule)
+    assert after["spacing"] == pytest.approx(learner.spacing, rel=0.5)
+    assert all(0 < scale < 0.5 for scale in after["residual_scales"][1:])
+
+
 def test_a_run_too_short_to_be_checked_claims_no_check(slider_file, tmp_path, capsys):
     results = train(tiny("AnchoredUB"), lit_qd.OfflineData(slider_file, batch_size=32), tmp_path, 60).results
     assert not {"check", "checked_returns"} & results.keys()
