@@ -15,18 +15,19 @@ Where the UB paper rewards unlike actions, this pushes mean *states* apart, with
 
 import math
 import sys
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
+from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.profile import Profile
 from lit_qd.errors import InputError, require_positive, require_range
 from lit_qd.folder import RunFolder
 from lit_qd.functional.diversity import most_spread, pair_distances, spacing_force
 from lit_qd.functional.values import advantages
-from lit_qd.networks.policies import CategoricalResidualPolicy, GaussianResidualPolicy
+from lit_qd.learners.model_learner import ModelLearner
 from lit_qd.networks.policies.residual import ResidualPolicy, Residuals, bounded
 from lit_qd.networks.population import Population
 from lit_qd.networks.scaling import Scaling
@@ -34,21 +35,17 @@ from lit_qd.networks.stacked import StackedMLP, frozen
 from lit_qd.training.algorithm import SHORTEST_PLAN
 from lit_qd.training.constraints import AdaptiveClipping, Multipliers
 from lit_qd.training.data.offline import OfflineData
-from lit_qd.training.data.samplers import Sampler, WeightedSampler
-from lit_qd.training.learner import Learner
-from lit_qd.training.optim import Adam, Muon
+from lit_qd.training.data.samplers import Sampler
+from lit_qd.training.optim import Adam
 from lit_qd.training.processes import mean_over_processes
-from lit_qd.training.regularization import AdaptiveDecay
 from lit_qd.types import Episode, Logs, Transition
 from lit_qd.world.check import EPISODES, RARE, TOLERANCE, WORTHWHILE, Check, check, least_gain
-from lit_qd.world.coverage import LONGEST, POOL, Coverage, with_progress
-from lit_qd.world.known import Known
-from lit_qd.world.model import MEMBERS, Units, WorldModel
+from lit_qd.world.coverage import LONGEST, Coverage, with_progress
+from lit_qd.world.model import MEMBERS, WorldModel
 from lit_qd.world.rollouts import EpisodeAverages, Rollout, until_first
 from lit_qd.world.running import RunningEpisodes
 
-# The length of each stage.
-MODEL_UPDATES, MOST_MODEL_UPDATES = 8, 3500  # The first is for each √step of the logs. Larger logs gain little more.
+# The length of the agents' stage.
 AGENT_UPDATES = 600  # Spacing has levelled off by two thirds of these, and the rest settle it.
 BASELINE_UPDATES = 24  # The first of those measure the clone and fit the critics, and move no agent.
 HORIZON, LONGEST_HORIZON = 24, 48  # Gradients through contacts turn to noise beyond the first.
@@ -74,14 +71,14 @@ HALVING_SCORE = 0.2  # That is halved if the clone's own rollouts have this out-
 OVERSHOOT = 1.2  # Times the spacing wanted, beyond which residuals shrink. A smaller excess is the check's own noise.
 
 
-class AnchoredUB(Learner):
+class AnchoredUB(ModelLearner):
     """The quick learner: agents grow apart from a clone of the data in a model of it, and are checked in another."""
 
-    actions = ("continuous", "discrete")
-    needs_reward = False
     default_batch_size = 2048
+    world_tags: ClassVar[dict[str, str]] = {"world": "loss", "held_out_world": "held_out_loss"}
     eager_phases = ("baseline", "agents")  # Unrolled over the horizon, their graphs would take minutes to compile.
 
+    held_out_world: WorldModel
     forces: Tensor  # [C, F], for C candidates.
     violations: Tensor  # [C], a running share of the steps that break a limit.
     clone_return: Tensor
@@ -91,7 +88,6 @@ class AnchoredUB(Learner):
     checked_features: Tensor  # [M, F]
     checked_violations: Tensor  # [M, L]
     model_error: Tensor
-    logged_action: Tensor  # [POOL, A], from the logs and so not saved.
 
     def __init__(
         self,
@@ -128,44 +124,29 @@ class AnchoredUB(Learner):
             model_updates: Updates of the clone and the models; the rest of the run trains the agents. By default this
                 follows the size of the data, up to 3500. 600 updates of the agents come after.
         """
-        super().__init__()
+        super().__init__(hidden_size, learning_rate, model_updates)
         require_range(1, num_agents=num_agents, horizon=1 if horizon is None else horizon)
-        require_range(1, model_updates=1 if model_updates is None else model_updates)
-        require_range(4, hidden_size=hidden_size)
         require_range(0, uniqueness_weight=uniqueness_weight, reward_weight=reward_weight)
         require_range(0, anchor_weight=anchor_weight, support_weight=support_weight)
         if imagined_episodes is not None and (imagined_episodes < 2 * MEMBERS or imagined_episodes % MEMBERS):
             raise InputError(f"imagined_episodes is {imagined_episodes}; set it to a multiple of {MEMBERS}, from 4 up.")
-        require_positive(max_return_loss=max_return_loss, spacing=spacing, learning_rate=learning_rate)
+        require_positive(max_return_loss=max_return_loss, spacing=spacing)
         self.num_agents, self.max_return_loss, self.spacing = num_agents, max_return_loss, spacing
-        self.uniqueness_weight, self.hidden_size, self.reward_weight = uniqueness_weight, hidden_size, reward_weight
+        self.uniqueness_weight, self.reward_weight = uniqueness_weight, reward_weight
         self.anchor_weight, self.support_weight = anchor_weight, support_weight
-        self.horizon, self.imagined_episodes, self.learning_rate = horizon, imagined_episodes, learning_rate
-        self.model_updates = model_updates
-
-    @property
-    def policy(self) -> ResidualPolicy:
-        return self.population.policy  # type: ignore[return-value]
+        self.horizon, self.imagined_episodes = horizon, imagined_episodes
 
     def build(self, profile: Profile, scaling: Scaling) -> ResidualPolicy:
-        statistics, spaces, agents, width = profile.statistics, profile.spaces, self.num_agents, self.hidden_size
-        assert statistics is not None
-        if spaces.pixels:
-            raise InputError("AnchoredUB cannot model pixels. Use --model=DiscreteUB or SORL.")
-        scaling.standardize(statistics.obs_mean, statistics.obs_std)
-        scaling.reward_scale.fill_(statistics.reward_magnitude or 1)
-        obs_size, action_size = spaces.input_size, spaces.action_width
-        kind = CategoricalResidualPolicy if spaces.action_choices else GaussianResidualPolicy
-        policy, count = kind(agents, obs_size, action_size, width), agents + math.ceil(SPARE * (agents - 1))
-        if isinstance(policy, CategoricalResidualPolicy):
-            policy.restricted = scaling.restricted
-        self.world, self.held_out_world = (WorldModel(spaces, width) for _ in range(2))
-        self.known = Known(scaling, profile.objectives)
+        policy, spaces, agents, width = (
+            super().build(profile, scaling),
+            profile.spaces,
+            self.num_agents,
+            self.hidden_size,
+        )
+        obs_size, action_size, count = spaces.input_size, spaces.action_width, agents + math.ceil(SPARE * (agents - 1))
         features = self.known.feature_size
         self.candidates = Residuals(count, obs_size, action_size, width)
         self.critics = StackedMLP(count, obs_size, 2, width * 2 // 5, 2, 1e-3, smooth=True)  # Return and spacing.
-        self.model_optimizer = Muon(nn.ModuleList([policy.clone, self.world, self.held_out_world]), self.learning_rate)
-        self.regularizer = AdaptiveDecay([policy.clone, self.world.net, self.held_out_world.net])
         self.steps = self.horizon or min(HORIZON + LAGS * spaces.history, LONGEST_HORIZON)
         self.agent_optimizer = Adam(self.candidates, 0.75 * self.learning_rate)
         self.clipping = AdaptiveClipping(count)
@@ -199,29 +180,19 @@ class AnchoredUB(Learner):
         super().inherit(weights | agents)
 
     def setup_data(self, data: OfflineData) -> Sampler:
-        """Favour the better episodes and their rare states, and choose where model rollouts begin."""
         dataset = data.dataset if data.dataset.objectives.rewarded else with_progress(data.dataset)
-        batch_size = self.batch_size_for(data)
-        require_range(2 * MEMBERS, batch_size=batch_size)
-        model_updates = self.model_updates or min(MOST_MODEL_UPDATES, round(MODEL_UPDATES * len(dataset) ** 0.5))
+        model_updates = self.first_stage_for(dataset)
         self.agent_updates = max(AGENT_UPDATES, SHORTEST_PLAN - model_updates)
         self.default_updates = model_updates + self.agent_updates
-        logged = self.population.scaling(dataset.transitions)
-        coverage, units = Coverage.of(dataset, logged), Units.of(logged, dataset.spaces)
-        self.typical, self.episode_length = coverage.typical, coverage.episode_length
-        self.gamma, self.opening = (
-            1 - 1 / min(self.typical.length, FORESIGHT),
-            OPENING * self.episode_length**2 / LONGEST,
-        )
+        return self.set_logs_to_fit(dataset, self.batch_size_for(data))
+
+    def set_logs(self, dataset: Dataset) -> tuple[Transition, Coverage]:
+        logged, coverage = super().set_logs(dataset)
+        self.gamma = 1 - 1 / min(self.typical.length, FORESIGHT)
+        self.opening = OPENING * self.episode_length**2 / LONGEST
         self.ending = 1 - math.exp(-FORESIGHT * self.typical.termination_rate)
-        self.world.set_units(units)
-        self.held_out_world.set_units(units)
-        self.known.set_logs(logged, coverage)
         self.episodes.set_logs(coverage, logged.obs)
-        self.register_buffer("logged_action", self.policy.as_vector(logged.action[coverage.rows]), persistent=False)
-        training_rows = self.regularizer.set_logs(logged)
-        # The last quarter of each batch is drawn evenly, so that the models also learn from the data's failures.
-        return WeightedSampler(dataset, batch_size, coverage.weights, batch_size * 3 // 4, training_rows)
+        return logged, coverage
 
     def setup_schedule(self) -> None:
         """A run of another length stretches both stages. A shorter one takes its cut from the model first."""
@@ -250,8 +221,7 @@ class AnchoredUB(Learner):
     def begin(self, phase: str) -> None:
         self.episodes.restart()
         if phase == "baseline":
-            for world in (self.world, self.held_out_world):
-                world.calibrate(self.episodes.start_obs[POOL:], self.logged_action)
+            self.calibrate()
             # These may be left from an earlier fit.
             for tally in (self.averages.totals, self.clone_ood_score, self.violations, self.clipping.usual):
                 tally.zero_()
@@ -263,31 +233,7 @@ class AnchoredUB(Learner):
         self.checked.zero_()
         self.population.measures = None
         self.policy.scales.fill_(1)
-        return self.update_models(batch) if phase == "model" else self.update_agents(learning=phase == "agents")
-
-    def update_models(self, batch: Transition) -> Logs:
-        """Fit the clone to favoured rows, and the two models to different rows of the whole batch."""
-        half, count = len(batch.obs) // 2, len(batch.obs) // (2 * MEMBERS) * 2 * MEMBERS
-        losses = {"loss/cloning": self.cloning_loss(batch.obs[:half], batch.action[:half]).mean()}
-        batch = batch._replace(action=self.policy.as_vector(batch.action))
-        for first, (name, world) in enumerate({"loss": self.world, "held_out_loss": self.held_out_world}.items()):
-            terms = world.losses(Transition(*(field[first:count:2] for field in batch)))
-            losses |= {f"{name}/{term}": value for term, value in terms.items()}
-        self.model_optimizer.descend(torch.stack(list(losses.values())).sum())
-        self.regularizer.step(self.log_losses, self.model_optimizer.next_rate())
-        return losses | {
-            "policy/weight_decay": self.regularizer.decay[0],
-            "model/weight_decay": self.regularizer.decay[1:],
-        }
-
-    def cloning_loss(self, obs: Tensor, action: Tensor) -> Tensor:
-        return self.policy.cloning_loss(obs, action, self.known.at_bound(obs, action))
-
-    def log_losses(self, batch: Transition) -> Tensor:
-        """[3, B], in nats: of the clone and the two models."""
-        cloning = self.cloning_loss(batch.obs, batch.action)
-        batch = batch._replace(action=self.policy.as_vector(batch.action))
-        return torch.stack([cloning, self.world.log_error(batch), self.held_out_world.log_error(batch)])
+        return super().update(batch, phase) if phase == "model" else self.update_agents(learning=phase == "agents")
 
     def update_agents(self, learning: bool) -> Logs:
         """Play on in the model, fit the critics, and move every candidate up the gradient of its objective."""
@@ -435,7 +381,7 @@ class AnchoredUB(Learner):
             return
         policy, known = self.policy, self.known
         outcome, error = self.check_candidates()
-        # Training sees a slow state, such as a heading, too late to stop it. Spacing that nobody asked for is only risk.
+        # Training sees a slow state, such as a heading, too late to stop it. Spacing beyond that wanted is only risk.
         spacing = pair_distances(outcome.features[self.choose(outcome)].cpu()).mean().item()
         if spacing > OVERSHOOT * self.spacing:
             differs = self.differs().flatten()

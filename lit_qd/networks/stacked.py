@@ -18,6 +18,13 @@ class MixedPrecision(nn.Module):
     compute_dtype: torch.dtype | None = None
 
 
+def set_precision(module: nn.Module, precision: str) -> None:
+    """Give all of `module`'s networks one of Lightning's precisions."""
+    for part in module.modules():
+        if isinstance(part, MixedPrecision):
+            part.compute_dtype = torch.bfloat16 if precision == "bf16-mixed" else None
+
+
 class StackedMLP(MixedPrecision):
     """`count` networks, from [count, B, inputs] to [count, B, outputs].
 

@@ -20,7 +20,7 @@ from lit_qd.evaluation.population import measure, play
 from lit_qd.folder import find_checkpoint
 from lit_qd.networks.optim import Adam
 from lit_qd.networks.population import Population
-from lit_qd.networks.stacked import MixedPrecision
+from lit_qd.networks.stacked import set_precision
 from lit_qd.training import length, resume
 from lit_qd.training.algorithm import Algorithm
 from lit_qd.training.compatibility import require_supported
@@ -174,9 +174,7 @@ class Learner(Algorithm, Settings, LightningModule):
 
     def on_train_start(self) -> None:
         hardware.keep_freed_memory()
-        for module in self.modules():
-            if isinstance(module, MixedPrecision):
-                module.compute_dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else None
+        set_precision(self, self.trainer.precision)
         self.sampler.move_to(self.trainer.strategy.root_device)
         state, rank = self._resumed or {}, self.trainer.global_rank
         if rank and not state:  # All have built the same networks, and from here on draw different batches.

@@ -27,7 +27,7 @@ class Typical(NamedTuple):
 class Coverage(NamedTuple):
     typical: Typical
     episode_length: float  # Of the better logged episodes.
-    weights: Tensor  # [T], how often each row is drawn for fitting.
+    weights: Tensor  # [T], how much each row counts, for its episode's return and its age.
     rows: Tensor  # [POOL], rows of the better episodes.
     ages: Tensor  # [POOL], how far into its episode each of those lies.
     first_rows: Tensor  # [POOL], rows in which the better episodes begin.
@@ -55,7 +55,7 @@ class Coverage(NamedTuple):
         going = (1 - logged.terminated).clamp_min(1e-9)  # No model is fitted to the state after a terminal step.
         rows, first_rows = _draw(weights * going, generator), _draw(quality * (age == 0), generator)
         ages = age[rows].clamp_max(typical.limit - 1)
-        return cls(typical, length, weights * rarity(logged.obs, logged.obs[rows[:1024]]), rows, ages, first_rows)
+        return cls(typical, length, weights, rows, ages, first_rows)
 
 
 def with_progress(dataset: Dataset) -> Dataset:
