@@ -10,6 +10,7 @@ from typing import Any, Self
 from lit_qd.errors import InputError
 
 CELL_FILE = "cell.json"
+EVALUATION_FORMAT = {"name": "lit_qd evaluation", "version": 1}
 ENDED = ("finished", "stopped", "diverged")  # The statuses of a run that resuming would take no further.
 
 
@@ -30,6 +31,11 @@ class RunFolder:
         return self.path / "results.json"
 
     @property
+    def evaluation(self) -> Path:
+        """Where `evaluate` keeps its latest results for the last checkpoint."""
+        return self.path / "evaluation.json"
+
+    @property
     def dataset(self) -> Path:
         """Where a finished explorer leaves everything it visited."""
         return self.path / "dataset-v0"
@@ -47,6 +53,17 @@ class RunFolder:
     def read_results(self) -> dict[str, Any]:
         """Its `results.json`; empty if that is missing or cannot be parsed."""
         return _read_mapping(self.results) if self.results.exists() else {}
+
+    def read_evaluation(self) -> dict[str, Any]:
+        """Its `evaluation.json`; empty if that is missing, cannot be parsed or has another format."""
+        stored = _read_mapping(self.evaluation) if self.evaluation.is_file() else {}
+        return stored if stored.get("format") == EVALUATION_FORMAT else {}
+
+    def saved_estimates(self, updates: int | None, agents: int) -> list[float] | None:
+        """The returns that `evaluate` has estimated for the weights after `updates`, if it has."""
+        stored = self.read_evaluation()
+        found = stored.get("estimates") if stored.get("updates") == updates else None
+        return found if isinstance(found, list) and [*map(type, found)] == [float] * agents else None
 
     def status(self) -> str | None:
         """As in `results.json`; None if the run has not written one, and `damaged` if that does not say."""

@@ -14,7 +14,7 @@ import lit_qd
 from lit_qd.cli.configs import prepare
 from lit_qd.cli.fit import parse
 from lit_qd.cli.main import build_parser
-from lit_qd.evaluation.off_policy.returns import estimate_returns
+from lit_qd.runs.estimates import estimate_returns
 from lit_qd.training.learner import Learner
 from tests.helpers import ROOT, SLIDER, flat_arrays, slider_episodes
 
@@ -57,7 +57,7 @@ def test_the_tutorial_beats_the_logged_controller_within_its_limits(cli):
 
 def test_the_tutorial_from_arrays(cli, monkeypatch):
     monkeypatch.setattr("lit_qd.training.length.total_updates", lambda *_: 5)
-    monkeypatch.setattr("lit_qd.runs.evaluation.estimate_returns", lambda *args: estimate_returns(*args[:3], 20))
+    monkeypatch.setattr("lit_qd.runs.assessment.estimate_returns", lambda *args: estimate_returns(*args[:2], 100))
     arrays = flat_arrays(slider_episodes(30))
     names = dict(zip(("obs", "actions", "rewards"), arrays.values()), ended=arrays["timeouts"], lit_qd=lit_qd)
     follow((ROOT / "docs/own_logs.md").read_text().partition("## The same from arrays")[2], cli, names)

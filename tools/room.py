@@ -94,6 +94,11 @@ def export(steps: int = 30_500) -> Iterator[list[str]]:
         room.step(valve.round(1))
 
 
+def write(path: Path) -> None:
+    with path.open("x", newline="") as file:
+        csv.writer(file).writerows(export())
+
+
 def judge(step: Callable[..., dict[str, Any]] | None, count: int = 100, days: int = 3) -> dict[str, float]:
     """The PID runs the first day while the controller only watches. With no `step`, the PID goes on."""
     rooms, pid, rows = Rooms(count, 123), PID(), []
@@ -117,8 +122,7 @@ def main() -> None:
     if args.command == "write":
         if args.path.exists():
             parser.error(f"{args.path} exists already; choose another name, or delete it first")
-        with args.path.open("x", newline="") as file:
-            csv.writer(file).writerows(export())
+        write(args.path)
         return
 
     import lit_qd

@@ -146,9 +146,11 @@ def record(task: Scripted, path: Path) -> None:
     np.savez(path, **arrays)
 
 
-def play(make: Callable[[], gym.Env], act: Callable[[np.ndarray], Any], agents: int) -> tuple[np.ndarray, np.ndarray]:
+def play(
+    make: Callable[[], gym.Env], act: Callable[[np.ndarray], Any], agents: int, episodes: int = EPISODES
+) -> tuple[np.ndarray, np.ndarray]:
     """Each agent's mean return and mean state. `act` maps observations [M, E, O] to actions."""
-    envs = [[make() for _ in range(EPISODES)] for _ in range(agents)]
+    envs = [[make() for _ in range(episodes)] for _ in range(agents)]
     obs = np.array([[env.reset(seed=FIRST_SEED + index)[0] for index, env in enumerate(row)] for row in envs])
     going, returns, steps = np.ones(obs.shape[:2], bool), np.zeros(agents), np.zeros((agents, 1))
     states = np.zeros((agents, obs.shape[2]))
@@ -159,7 +161,7 @@ def play(make: Callable[[], gym.Env], act: Callable[[np.ndarray], Any], agents: 
             obs[m, e], reward, terminated, truncated, _ = envs[m][e].step(actions[m, e])
             returns[m] += reward
             going[m, e] = not (terminated or truncated)
-    return returns / EPISODES, states / steps
+    return returns / episodes, states / steps
 
 
 def logs(name: str, root: Path) -> tuple[Any, float]:

@@ -1,30 +1,71 @@
 #!/usr/bin/env python3
-"""Check off-policy estimates against true returns, on agents of mixed quality that are trained here from the logs."""
+"""Compare estimates with true returns, for 24 agents of mixed quality on each of the suite's logs and the room."""
 
 import argparse
+import json
+import re
+import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import room
+import suite
+import yaml
 from lightning.pytorch import seed_everything
 
 import lit_qd
-from lit_qd.evaluation.off_policy.returns import estimate_returns
 from lit_qd.training.learner import Learner
 
+EPISODES = 20  # For each true return.
+TUTORIAL = Path(__file__).parents[1] / "docs" / "own_logs.md"
 
-def roster() -> dict[str, tuple[Learner, int]]:
+
+def roster() -> dict[str, tuple[Learner, int | None]]:
     """Learners and their updates. Some suit the data and some do not; some are stopped early."""
-    quick = {"hidden_size": 128, "learning_rate": 1e-3}
+    quick: dict[str, Any] = {"hidden_size": 128, "learning_rate": 1e-3}
     return {
-        "clones": (lit_qd.OffsetClones(num_agents=3, offset=0.5), 6000),
-        "near clones": (lit_qd.OffsetClones(num_agents=5, offset=0.2), 9000),
-        "far clones": (lit_qd.OffsetClones(num_agents=3, offset=1.5), 6000),
-        "early IQL": (lit_qd.IQL(**quick), 1000),
-        "IQL": (lit_qd.IQL(**quick), 10_000),
-        "TD3": (lit_qd.TD3(**quick), 5000),
-        "TD3+BC": (lit_qd.TD3(cloning_weight=0.4, **quick), 10_000),
-        "early UB": (lit_qd.UB(num_agents=2, num_critics=4, hidden_size=64, standardize=True), 3000),
+        "near clones": (lit_qd.OffsetClones(num_agents=5, offset=0.3), 4000),
+        "clones": (lit_qd.OffsetClones(num_agents=5, offset=0.8), 2000),
+        "far clones": (lit_qd.OffsetClones(num_agents=3, offset=2.0), 1000),
+        "early IQL": (lit_qd.IQL(**quick), 500),
+        "IQL": (lit_qd.IQL(**quick), 4000),
+        "TD3": (lit_qd.TD3(**quick), 2000),
+        "TD3+BC": (lit_qd.TD3(cloning_weight=0.4, **quick), 4000),
+        "early UB": (lit_qd.UB(num_agents=2, num_critics=4, hidden_size=64, standardize=True), 1500),
+        "AnchoredUB": (lit_qd.AnchoredUB(), None),
     }
+
+
+def logs(task: str, root: Path) -> Any:
+    if task != "room":
+        return suite.logs(task, root)[0]
+    if not (path := root / "room.csv").exists():
+        room.write(path)
+    (mapping,) = re.findall("```yaml(.*?)```", TUTORIAL.read_text(), re.S)
+    return lit_qd.load_dataset(path, columns=yaml.safe_load(mapping))
+
+
+def true_returns(task: str, run: Path) -> list[float]:
+    """They are kept in the run's folder."""
+    if not (path := run / "true_returns.json").exists():
+        population = lit_qd.load_population(run)
+        if task == "room":
+            returns = [room.judge(population.controller(m).step)["return"] for m in range(population.num_agents)]
+        else:
+            returns = suite.play(suite.TASKS[task].make, population.act, population.num_agents, EPISODES)[0].tolist()
+        path.write_text(json.dumps(returns))
+    return json.loads(path.read_text())
+
+
+def trained(name: str, dataset: Any, root: Path, seed: int) -> Path:
+    """The run of one of the roster's learners. One that is in `root` already is used again."""
+    if not list(root.glob("*/results.json")):
+        seed_everything(seed, verbose=False)
+        learner, updates = roster()[name]
+        trainer = lit_qd.Trainer(updates, compile=False, default_root_dir=root, enable_progress_bar=False)
+        trainer.fit(learner, lit_qd.OfflineData(dataset, batch_size=updates and 256, eval_episodes=0))
+    return max(root.glob("*/results.json")).parent
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
@@ -34,40 +75,41 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
     return np.corrcoef(ranks(first), ranks(second))[0, 1].item()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sources", nargs="+", metavar="SOURCE")
-    parser.add_argument("--env", help="for the true returns; by default the one that the data names")
-    parser.add_argument("--root", required=True, help="where the agents are kept; those already there are used again")
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    dataset = lit_qd.load_dataset(args.sources, args.env)
-    names, populations, true, lengths, distances = [], [], [], [], []
-    seed_everything(args.seed, verbose=False)
-    for name, (learner, updates) in roster().items():
-        root = Path(args.root, f"seed{args.seed}", name)
-        if not list(root.glob("*/results.json")):
-            trainer = lit_qd.Trainer(updates, compile=False, default_root_dir=root, enable_progress_bar=False)
-            trainer.fit(learner, lit_qd.OfflineData(dataset, batch_size=256, eval_episodes=0))
-        run = max(root.glob("*/results.json")).parent
-        measured = lit_qd.evaluate(run, episodes=20, data=dataset)
-        populations.append(lit_qd.load_population(run))
-        names += [name] * populations[-1].num_agents
-        true += measured["returns"]
-        lengths += measured["episode_lengths"]
-        distances += measured["deterministic_action_distances"]
-
-    results = estimate_returns(populations, dataset, seed=args.seed)
+def row(task: str, seed: int, root: Path, updates: int | None) -> str:
+    dataset = logs(task, root)
+    runs = [trained(name, dataset, root / task / f"seed{seed}" / name, seed) for name in roster()]
+    true = np.concatenate([true_returns(task, run) for run in runs])
+    started = time.perf_counter()
+    results = lit_qd.evaluate(runs, episodes=0, off_policy=True, data=dataset, seed=seed, updates=updates)
+    seconds = time.perf_counter() - started
     estimates, (low, high) = np.array(results["estimates"]), np.array(results["estimate_intervals"]).T
-    print("| Agent | True return | Steps | Estimate | Interval | Unsupported | Stays |\n|---|---|---|---|---|---|---|")
-    for row in zip(names, true, lengths, estimates, low, high, results["unsupported"], results["staying"]):
-        print("| {} | {:.0f} | {:.0f} | {:.0f} | {:.0f} to {:.0f} | {:.0%} | {:.0%} |".format(*row))
-    falling = np.array(lengths) < 0.9 * dataset.episode_lengths.max().item()
-    top = estimates > np.median(estimates)
-    print(f"\nRank correlation {rank_correlation(estimates, np.array(true)):.2f}", end="; ")
-    print(f"by action distance alone {rank_correlation(-np.array(distances), np.array(true)):.2f}.")
-    print(f"{falling.sum()} of {len(true)} agents fall, {(falling & top).sum()} of them in the top half.")
-    print(f"{((low <= true) & (true <= high)).sum()} intervals hold the true return.")
+    size = np.maximum(abs(true), abs(results["data_return"]))
+    good = true > true.max() - 0.3 * size[true.argmax()]
+    cells = (
+        f"{rank_correlation(estimates, true):.2f}",
+        f"{rank_correlation(-np.array(results['deterministic_action_distances']), true):.2f}",
+        f"{(true.max() - true[results['recommended']]) / abs(true.max()):.1%}",
+        f"{np.median(abs(estimates - true) / size):.1%}",
+        f"{((low <= true) & (true <= high)).sum()} of {len(true)}",
+        f"{np.median(((high - low) / size)[good]):.0%}",
+        f"{seconds:.0f}",
+    )
+    return f"| {task} | {' | '.join(cells)} |"
+
+
+def main() -> None:
+    tasks = [*(name for name in suite.TASKS if name != "cartpole"), "room"]  # The roster's actions are continuous.
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--updates", type=int, help="of a new model, instead of AnchoredUB's held-out one")
+    parser.add_argument("--root", type=Path, default=Path("runs/estimates"), help="where the logs and the runs go")
+    args = parser.parse_args()
+    args.root.mkdir(parents=True, exist_ok=True)
+    titles = "Rank correlation", "By action distance", "Regret", "Median error", "Held", "Width, good agents", "Seconds"
+    print(f"| Logs | {' | '.join(titles)} |\n" + "|---" * 8 + "|")
+    for task in args.tasks:
+        print(row(task, args.seed, args.root, args.updates), flush=True)
 
 
 if __name__ == "__main__":

@@ -87,15 +87,15 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("fit", help="train a learner; for example, fit --config configs/walker_me.yaml")
 
-    about = "measure returns and diversity; with no simulator, estimate them"
+    about = "measure returns and diversity, or with no simulator estimate them, and recommend an agent"
     measuring = "--env", "--data", "--accelerator"
-    evaluate = _command(commands, "evaluate", about, _library("evaluate"), tables.evaluation, "run", *measuring)
+    evaluate = _command(commands, "evaluate", about, _library("evaluate"), tables.evaluation, *measuring)
+    evaluate.add_argument("run", nargs="+", metavar="RUN", help="run folders or checkpoints, whose agents are compared")
     evaluate.add_argument("--episodes", type=int, help="for each agent (default: 10)")
     evaluate.add_argument("--seed", type=int, help="the first reset seed (default: 0)")
     evaluate.add_argument("--bandwidth", type=float, help="of the diversity kernel (default: 1)")
     evaluate.add_argument("--off-policy", action="store_true", help="estimate returns even if there is a simulator")
-    evaluate.add_argument("--gamma", type=float, help="how far ahead estimates look (default: 0.99)")
-    evaluate.add_argument("--updates", type=int, help="of fitted Q evaluation (default: 6000)")
+    evaluate.add_argument("--updates", type=int, help="fit a new model of the logs for estimates, with this many")
 
     about = "find the best agent by a few trials, in an environment or on real hardware"
     select = _command(commands, "select", about, _library("select"), selection, "--env")

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from lit_qd.evaluation.recommendation import BASES, has_estimates
+
 UNSUPPORTED, STAYING = 0.05, 0.7  # An agent with more unsupported actions, or that stays for less, is called out.
 
 
@@ -21,6 +23,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "residual": ("residual_scales", "{:.0%}".format),
     "estimate": ("estimates", _amount),
     "interval": ("estimate_intervals", lambda ends: " to ".join(map(_amount, ends))),
+    "gain": ("estimated_gains", "{:+.0%}".format),
     "unsupported": ("unsupported", "{:.0%}".format),
     "stays": ("staying", "{:.0%}".format),
     "action distance": ("action_distances", "{:.3f}".format),
@@ -29,7 +32,11 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 def agent_table(results: dict[str, Any]) -> list[list[str]]:
     """The titles and then the rows, with the columns that were measured."""
-    shown = {title: [*map(show, results[key])] for title, (key, show) in _COLUMNS.items() if key in results}
+    hidden = () if has_estimates(results) else ("estimate", "interval", "gain")
+    shown = {"run": [f"{each['run']}: {each['agent']}" for each in results["agents"]]} if "agents" in results else {}
+    for title, (key, show) in _COLUMNS.items():
+        if key in results and title not in hidden:
+            shown[title] = [*map(show, results[key])]
     for index, matches in enumerate(results.get("descriptor_matches", [])):
         shown[f"descriptor {index}"] = [f"{match:.2f}" for match in matches]
     for name, means in results.get("measures", {}).items():
@@ -76,6 +83,13 @@ def verdicts(results: dict[str, Any]) -> list[str]:
     """Sentences about off-policy estimates; none if there are no estimates."""
     if "estimates" not in results:
         return []
+    if not has_estimates(results):
+        check = results["estimate_check"]
+        return [
+            f"Returns cannot be estimated, as a model of the logs is off by {check['model_error']:.0%} on their own "
+            f"behaviour: that earns {_amount(results['data_return'])} in the logs and {_amount(check['clone_return'])} "
+            "in the model. More episodes would help, or observations that hold more of the state."
+        ]
     lines = [f"These are estimates from the logs, whose own mean return is {_amount(results['data_return'])}."]
     best, *rivals = results["contenders"]
     if rivals and len(rivals) == len(results["estimates"]) - 1:
@@ -89,6 +103,15 @@ def verdicts(results: dict[str, Any]) -> list[str]:
     if strays := [agent for agent, share in enumerate(results["staying"]) if share < STAYING]:
         lines.append(f"Do not trust {_agents(strays)}: in a model of the logs, episodes leave the logged states.")
     return lines
+
+
+def advice(results: dict[str, Any]) -> list[str]:
+    """A sentence on which agent to deploy; none if there is no choice."""
+    if "recommended" not in results or results["num_agents"] == 1:
+        return []
+    agent = results["recommended"]
+    origin = " (agent {agent} of {run})".format(**results["agents"][agent]) if "agents" in results else ""
+    return [f"Recommended: agent {agent}{origin}, which {BASES[results['recommended_by']][1]}."]
 
 
 def _agents(indices: list[int]) -> str:

@@ -76,6 +76,7 @@ class AnchoredUB(ModelLearner):
 
     default_batch_size = 2048
     world_tags: ClassVar[dict[str, str]] = {"world": "loss", "held_out_world": "held_out_loss"}
+    models_share_rows = True
     eager_phases = ("baseline", "agents")  # Unrolled over the horizon, their graphs would take minutes to compile.
 
     held_out_world: WorldModel

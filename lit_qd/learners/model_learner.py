@@ -33,6 +33,8 @@ class ModelLearner(Learner):
     default_batch_size = 1024
     num_agents = 1
     world_tags: ClassVar[dict[str, str]] = {"world": "loss"}  # Each model's attribute, and where its losses are logged.
+    # Models that also see the clone's rows fit the better episodes closer, but take their luck for the rule.
+    models_share_rows: ClassVar[bool] = False
 
     world: WorldModel
     logged_obs: Tensor  # [POOL, I] and [POOL, A], from the logs and so not saved.
@@ -46,16 +48,16 @@ class ModelLearner(Learner):
         self.hidden_size, self.learning_rate, self.model_updates = hidden_size, learning_rate, model_updates
 
     @classmethod
-    def fitted(cls, dataset: Dataset, updates: int | None, device: torch.device) -> Self:
+    def fitted(cls, dataset: Dataset, updates: int, device: torch.device) -> Self:
         """Fit without a Trainer, so that nothing is logged or written. The result is on the CPU."""
-        learner = cls(model_updates=updates)
+        learner = cls()
         learner.bind(dataset.profile())
         sampler = learner.set_logs_to_fit(dataset, learner.default_batch_size)
-        learner.model_optimizer.planned_steps = updates = learner.first_stage_for(dataset)
+        learner.model_optimizer.planned_steps = updates
         set_precision(learner.to(device), hardware.fastest_precision(device.type == "cuda"))
         sampler.move_to(device)
         for _ in range(updates):
-            learner.update(learner.population.scaling(sampler.draw()), "model")  # type: ignore[arg-type]
+            learner.update(learner.population.scaling(sampler.draw()), "model")
         learner.calibrate()
         return learner.cpu()
 
@@ -106,17 +108,19 @@ class ModelLearner(Learner):
         require_range(len(self.worlds) * MEMBERS, batch_size=batch_size)
         logged, coverage = self.set_logs(dataset)
         weights = coverage.weights * rarity(logged.obs, self.logged_obs[:1024])
-        # The last quarter of each batch is drawn evenly, so that the models also learn from the data's failures.
-        return WeightedSampler(dataset, batch_size, weights, batch_size * 3 // 4, self.regularizer.set_logs(logged))
+        # The rest of each batch is drawn evenly, so that the models also learn from the data's failures.
+        favoured = batch_size * 3 // 4 if self.models_share_rows else batch_size // 2
+        return WeightedSampler(dataset, batch_size, weights, favoured, self.regularizer.set_logs(logged))
 
     def update(self, batch: Transition, phase: str) -> Logs:
-        """Fit the clone to favoured rows, and the models to different rows of the whole batch."""
+        """Fit the clone to favoured rows, and each model to rows that the others do not get."""
         half, models = len(batch.obs) // 2, len(self.worlds)
-        count = len(batch.obs) - len(batch.obs) % (models * MEMBERS)
+        start = 0 if self.models_share_rows else half
+        end = len(batch.obs) - (len(batch.obs) - start) % (models * MEMBERS)
         losses = {"loss/cloning": self.cloning_loss(batch.obs[:half], batch.action[:half]).mean()}
         batch = batch._replace(action=self.policy.as_vector(batch.action))
-        for first, (tag, world) in enumerate(zip(self.world_tags.values(), self.worlds)):
-            terms = world.losses(Transition(*(field[first:count:models] for field in batch)))
+        for first, (tag, world) in enumerate(zip(self.world_tags.values(), self.worlds), start):
+            terms = world.losses(Transition(*(field[first:end:models] for field in batch)))
             losses |= {f"{tag}/{term}": value for term, value in terms.items()}
         self.model_optimizer.descend(torch.stack(list(losses.values())).sum())
         self.regularizer.step(self.log_losses, self.model_optimizer.next_rate())

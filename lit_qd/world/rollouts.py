@@ -123,23 +123,23 @@ class Episodes(NamedTuple):
     lengths: Tensor  # [M, E]
     returns: Tensor  # [M, E]
     ood_scores: Tensor  # [M, E]
+    strayed: Tensor  # [M, E], the steps whose score is above 1.
     limit_costs: Tensor  # [M, E]
     violations: Tensor  # [M, E, L], the steps that break each limit.
     features: Tensor  # [M, E, F]
 
 
 @torch.no_grad()
-def play(world: WorldModel, known: Known, act: Actor, start: Position) -> Episodes:
+def play(world: WorldModel, known: Known, act: Actor, start: Position, limit: int | None = None) -> Episodes:
     """Play until termination or the time limit. A lost episode goes on, and shows in its score."""
-    alive, limit = torch.ones_like(start.age, dtype=torch.bool), known.typical.limit
+    alive, limit = torch.ones_like(start.age, dtype=torch.bool), limit or known.typical.limit
     totals: list[Tensor] = []
     piece = 2 * SCORE_EVERY  # Short, so that memory does not grow with the length of an episode.
     for first in range(0, limit, piece):
         rollout = unroll(world, known, act, start, min(piece, limit - first), world.noise_level)
         counted = (until_first(rollout.terminated) & alive[:, None]).to(start.obs.dtype)
-        steps = Episodes(
-            counted, rollout.reward, rollout.ood_score, rollout.limit_cost, rollout.excess > 0, rollout.features
-        )
+        score, broken = rollout.ood_score, rollout.excess > 0
+        steps = Episodes(counted, rollout.reward, score, score > 1, rollout.limit_cost, broken, rollout.features)
         sums = [(each * (counted if each.ndim == 3 else counted[..., None])).sum(1) for each in steps]
         totals = [before + more for before, more in zip(totals, sums)] or sums
         start, alive = rollout.end, alive & ~rollout.terminated.any(1)

@@ -11,10 +11,11 @@ import lit_qd
 from lit_qd.cli import tables
 from lit_qd.datasets.history import with_history
 from lit_qd.envs.task import Task
-from lit_qd.evaluation.off_policy.returns import estimate_returns
+from lit_qd.evaluation.recommendation import recommendation
 from lit_qd.networks.policies import Policy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.rollouts.playing import rollout
+from lit_qd.runs.estimates import estimate_returns
 from lit_qd.types import Objectives
 from tests.helpers import SLIDER, flat_arrays, slider_episodes, tiny, train
 from tests.plants import plant
@@ -47,9 +48,9 @@ class Proportional(Policy):
 def test_estimates_follow_history_rate_and_replayed_inputs():
     dataset = with_history(plant(3000, cut=50, clock=False))
     population = lit_qd.Population(Proportional(num_agents=2), Scaling(dataset.spaces), dataset.spaces)
-    results = estimate_returns([population], dataset, gamma=0.9, updates=300)
+    results = estimate_returns([population], dataset, updates=300)
     assert results["staying"][0] > 0.9 > 0.5 > results["staying"][1]
-    assert results["estimates"][1] < results["data_return"] and results["contenders"] == [0]
+    assert results["estimates"][1] < results["data_return"] and recommendation(results)["contenders"] == [0]
 
 
 def test_without_rewards_learners_ask_for_one_and_no_return_is_shown(tmp_path):

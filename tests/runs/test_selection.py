@@ -15,7 +15,7 @@ from lit_qd.envs.task import Task
 from lit_qd.networks.policies import FixedOffsetPolicy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.rollouts.playing import random_episodes, rollout
-from lit_qd.runs.selection.pool import Pool
+from lit_qd.runs.pool import Pool
 from tests.helpers import PIXEL_SWITCH, SLIDER, SWITCH, Slider, flat_arrays, switch_data, tiny, train
 from tools import adaptation
 

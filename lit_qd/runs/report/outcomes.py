@@ -15,6 +15,8 @@ from lit_qd.shipped import read_config
 MEASURES = {
     "mean_return": ("return", ".1f"),
     "worst_return": ("worst agent", ".1f"),
+    "best_estimate": ("best estimate", ".1f"),
+    "worst_estimate": ("worst estimate", ".1f"),
     "normalized_score": ("score", ".1f"),
     "spacing": ("spacing", ".2f"),
     "identifiability": ("identifiability", ".2f"),
@@ -26,7 +28,8 @@ MEASURES = {
     "coverage_cells": ("cells visited", ".2f"),
     "coverage_radius": ("radius", ".1f"),
 }
-_CIRCUMSTANCES = ("seconds", "compile_seconds", "updates_per_second", "device", "data")
+_CIRCUMSTANCES: tuple[str, ...] = ("seconds", "compile_seconds", "updates_per_second", "device", "data")
+_CIRCUMSTANCES += ("best_estimate", "worst_estimate")
 _OF_ONE_SEED = ("seed", "sources", "run")  # The data is known by its hash, wherever it lay.
 
 
@@ -51,6 +54,8 @@ class Outcome:
             raise InputError(
                 f"The results.json or config.yaml in {folder.path} is cut short or damaged; copy it again."
             )
+        if estimates := folder.saved_estimates(outcome.results.get("updates"), outcome.results["num_agents"]):
+            outcome.results.update(best_estimate=max(estimates), worst_estimate=min(estimates))
         return outcome
 
     def _is_whole(self) -> bool:

@@ -15,13 +15,14 @@ from torch.utils.tensorboard.writer import FileWriter
 from lit_qd.envs.given import Environment
 from lit_qd.envs.planes import plane_of
 from lit_qd.errors import InputError
+from lit_qd.evaluation.recommendation import has_estimates, recommendation
 from lit_qd.evaluation.rollouts import scales
-from lit_qd.evaluation.table import agent_table, check_verdicts, logged_return, verdicts
+from lit_qd.evaluation.table import advice, agent_table, check_verdicts, logged_return, verdicts
 from lit_qd.folder import RunFolder
 from lit_qd.functional.diversity import distances
 from lit_qd.hardware import Accelerator
 from lit_qd.outputs import Outputs, named_by_user
-from lit_qd.runs.evaluation import Assessment, Logs, assess
+from lit_qd.runs.assessment import Assessment, Logs, assess
 from lit_qd.runs.frames import film
 from lit_qd.runs.load import Run, load_run
 from lit_qd.runs.report import figures, maps
@@ -53,7 +54,7 @@ def report(
         episodes: For each agent of a single run; 10 by default, and 0 plays none.
         env: For a single run: a Gymnasium id, an environment, or a class or function that makes one.
         data: A single run's logs, if they have moved or came from arrays.
-        accelerator: Where a single run's off-policy estimates are computed.
+        accelerator: Where a model of a single run's logs is fitted, for its estimates.
     """
     runs = [run] if isinstance(run, str) or not isinstance(run, Iterable) else list(run)
     if not (runs and all(isinstance(each, str | os.PathLike) for each in runs)):
@@ -69,8 +70,7 @@ def report(
     outputs = Outputs({path: named_by_user if output else is_page})
     subject = Subject(loaded.population, loaded.profile, loaded)
     stored, episodes = loaded.stored_results(), 10 if episodes is None else episodes
-    estimate = data is not None or "checked_returns" not in stored
-    assessment = assess(subject, episodes, env=env, data=data, accelerator=accelerator, estimate=estimate)
+    (assessment,) = assess([subject], episodes, env=env, data=data, accelerator=accelerator)
     animation, obstacle = None, None
     if (task := assessment.profile.task) and assessment.played:
         try:
@@ -82,6 +82,7 @@ def report(
     kept = "steps", "coverage", "descriptor", "check", "residual"
     results = {key: x for key, x in stored.items() if key.startswith(kept)}
     results = assessment.results | results
+    results |= recommendation(results)
     page = fill(
         "run.html",
         _plots(loaded, assessment) | _maps(loaded, assessment),
@@ -93,7 +94,7 @@ def report(
         config=loaded.config,
         config_text=yaml.safe_dump(loaded.config, sort_keys=False),
         table=agent_table(results),
-        verdicts=check_verdicts(results) + verdicts(results),
+        verdicts=check_verdicts(results) + verdicts(results) + advice(results),
         animation=animation and address("image/gif", animation),
         obstacle=obstacle,
     )
@@ -118,7 +119,7 @@ def _plots(run: Run, assessment: Assessment) -> dict[str, Figure]:
         ]
         if earlier:
             plots["evaluation"] = figures.evaluation_curves([*earlier, results], data_return)
-    if "estimates" in results:
+    if has_estimates(results):
         plots["estimates"] = figures.estimates(results)
     if "mean_states" in results:
         plots["distances"] = figures.pairwise_distances(distances(torch.tensor(results["mean_states"])).numpy())

@@ -18,7 +18,7 @@ from lit_qd.errors import InputError, require_range
 from lit_qd.evaluation.population import play
 from lit_qd.functional.gaussian_process import Advice, Trials, advise
 from lit_qd.runs.load import playable
-from lit_qd.runs.selection.pool import Pool, Runs, scaled_distances
+from lit_qd.runs.pool import Pool, Runs, scaled_distances
 from lit_qd.runs.selection.tried import read_trials
 
 TRIALS = 5

@@ -7,6 +7,7 @@ from typing import Any
 from lightning.pytorch import Trainer
 
 from lit_qd.errors import Diverged
+from lit_qd.evaluation.recommendation import recommendation
 from lit_qd.files import to_json, write_text
 from lit_qd.training.callbacks.base import LearnerCallback
 from lit_qd.training.callbacks.directory import RunDirectory, devices
@@ -72,7 +73,7 @@ class Results(LearnerCallback):
             "updates": learner.updates_made,
             "seed": config["seed_everything"],
             **({"continued_from": learner.provenance[:-1]} if learner.provenance[1:] else {}),
-            **(journal.latest_evaluation if current else {}),
+            **(journal.latest_evaluation | recommendation(journal.latest_evaluation) if current else {}),
             "training": journal.latest_training,
             "device": devices(trainer),
             "precision": trainer.precision,

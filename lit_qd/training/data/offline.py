@@ -15,7 +15,7 @@ from lit_qd.datasets.holdout import held_out_rows, probe_rows
 from lit_qd.datasets.readers.columns import columns_setting
 from lit_qd.envs.given import environment_id
 from lit_qd.errors import InputError
-from lit_qd.evaluation.off_policy.returns import obstacle
+from lit_qd.evaluation.off_policy import obstacle
 from lit_qd.networks.history import History
 from lit_qd.sources import load_dataset, stored_form
 from lit_qd.training.data.module import DataModule

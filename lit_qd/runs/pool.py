@@ -31,7 +31,7 @@ class Pool:
     def __init__(self, runs: Runs) -> None:
         given: list[Any] = [runs] if isinstance(runs, str) or not isinstance(runs, Iterable) else list(runs)
         if not given:
-            raise InputError("There are no agents to select from; give a run folder, a checkpoint or a population.")
+            raise InputError("There are no agents to choose from; give a run folder, a checkpoint or a population.")
         self.subjects = [open_subject(each) for each in given]
         self.names = [str(each if subject.run else at) for at, (each, subject) in enumerate(zip(given, self.subjects))]
         self._files = [subject.run and subject.run.checkpoint.resolve() for subject in self.subjects]
@@ -102,8 +102,9 @@ def scaled_distances(values: Tensor) -> Tensor:
 
 
 def _estimated_returns(subject: Subject) -> Tensor:
-    stored = _stored_results(subject)
-    estimates = stored.get("checked_returns") or stored.get("estimates") or [None] * subject.population.num_agents
+    run, stored, count = subject.run, _stored_results(subject), subject.population.num_agents
+    saved = run and run.folder.saved_estimates(run.updates, count)
+    estimates = saved or stored.get("checked_returns") or stored.get("estimates") or [None] * count
     return torch.tensor([math.nan if each is None else each for each in estimates], dtype=torch.float64)
 
 

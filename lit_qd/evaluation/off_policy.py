@@ -1,0 +1,139 @@
+"""Each agent's episode return with an interval, from logs alone: it plays beside the logs' clone in a model of them.
+
+Until the end, a return is a mean reward for each step, as a share of the size of the logs' own.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lit_qd.datasets.dataset import Dataset
+from lit_qd.networks.policies.residual import ResidualPolicy
+from lit_qd.networks.population import Population
+from lit_qd.networks.stacked import frozen
+from lit_qd.world.check import PESSIMISM, TOLERANCE
+from lit_qd.world.coverage import LONGEST
+from lit_qd.world.known import Known
+from lit_qd.world.model import MEMBERS, WorldModel
+from lit_qd.world.rollouts import Episodes, Position, play
+
+STEPS, MOST_EPISODES = 64_000, 1024  # For each agent.
+COMPARED_ROWS = 4096  # In which each agent's actions are set beside the logged ones.
+# Logs seldom show a failure, so a model that has left them goes on paying. An episode therefore counts as failed with
+# probability 1 − exp(−score / scale), where the score is its mean out-of-distribution score above the clone's.
+LIKELY_SCALE, LEAST_SCALE = 2.0, 0.4  # For the estimate, and for the lower end of its interval.
+SHARED_ERROR = 0.02  # What all of the model's members may get wrong alike, even where the clone does not show it.
+NORMAL_QUANTILE = 1.645  # For 90 %.
+OF_AGENTS = "estimates", "estimate_intervals", "estimated_gains", "staying", "unsupported"  # With an entry for each.
+
+
+class LogsModel(NamedTuple):
+    clone: ResidualPolicy
+    world: WorldModel
+    known: Known
+    episode_length: float  # Of the better logged episodes, which count for at most `LONGEST` steps.
+
+
+def obstacle(dataset: Dataset) -> str | None:
+    """What kind of logs these are, if returns cannot be estimated from them."""
+    if dataset.spaces.pixels:
+        return "images"
+    if not dataset.objectives.rewarded:
+        return "logs without rewards"
+    return "steps that form no episodes" if dataset.mean_return is None else None
+
+
+@torch.no_grad()
+def estimate(populations: Sequence[Population], model: LogsModel, dataset: Dataset) -> dict[str, Any]:
+    """For all agents of `populations`. Estimates are NaN if the model does not reproduce the logs' own return."""
+    typical, lengths, logged = model.known.typical, dataset.episode_lengths, dataset.episode_returns
+    ends = bool(dataset.terminated.any())
+    limit = max(typical.limit, min(int(lengths.max()), LONGEST)) if ends else typical.limit
+    episodes, steps = _play(populations, model, dataset, limit), typical.length if ends else limit
+    length = model.episode_length * (lengths.sum() / lengths.clamp_max(LONGEST).sum()).item()
+    unit = typical.reward_size * model.known.scaling.reward_scale.item() * length
+    returns, scores = episodes.returns.double() / (typical.reward_size * steps), episodes.ood_scores / steps
+
+    # The clone favours the better episodes, and its noise may cost more than the logged controller's own variation did.
+    mean, better = logged.mean().item(), typical.reward / typical.reward_size
+    clone_means, clone_errors = returns[:2].mean(1), _standard_error(returns[:2])
+    above = (clone_means - clone_errors).min().item() - max(better, mean / unit)
+    below = min(better, mean / unit) - (clone_means + clone_errors).max().item()
+    miss, clone_score = max(above, 0) - max(below, 0), scores[0].mean().item()
+    error = abs(miss) + PESSIMISM * clone_score
+
+    values = unit * _interval(returns[2:] - miss, (scores[2:] - clone_score).clamp_min(0), better, error)
+    low, estimates, high = values if error <= TOLERANCE else torch.full_like(values, math.nan)
+    spread = NORMAL_QUANTILE * logged.std(correction=0).item() / math.sqrt(len(logged))
+    return {
+        "estimates": estimates.tolist(),
+        "estimate_intervals": torch.stack([low, high], 1).tolist(),
+        "estimated_gains": ((estimates - mean) / (abs(mean) or unit)).tolist(),
+        "staying": (1 - episodes.strayed.sum(1) / episodes.lengths.sum(1))[2:].tolist(),
+        "unsupported": _unsupported(populations, model, dataset).tolist(),
+        "data_return": mean,
+        "data_return_interval": [mean - spread, mean + spread],
+        "estimate_check": {
+            "clone_return": unit * clone_means[0].item(),
+            "model_error": error,
+            "model_trusted": error <= TOLERANCE,
+        },
+    }
+
+
+def _actions(populations: Sequence[Population], model: LogsModel, obs: Tensor) -> Tensor:
+    """What the agents do in `obs` [M, B, I] when they are evaluated. Both are in the model's units."""
+    scaling = model.known.scaling
+    raw = scaling.native_obs(obs)
+    shares = zip(populations, raw.split([population.num_agents for population in populations]))
+    return scaling.action(torch.cat([each(own, each.policy.evaluated_by_sampling) for each, own in shares]), raw)
+
+
+def _play(populations: Sequence[Population], model: LogsModel, dataset: Dataset, limit: int) -> Episodes:
+    """From the logs' first states: the clone with its noise, the clone without, and then the agents."""
+    clone, world, known, _ = model
+    first_rows = dataset.episode_starts[dataset.episode_lengths > 0]
+    episodes = min(STEPS // limit, MOST_EPISODES) // MEMBERS * MEMBERS
+    rows = first_rows[torch.randperm(max(episodes, len(first_rows)))[:episodes] % len(first_rows)]
+    count, noisy = 2 + sum(each.num_agents for each in populations), torch.tensor([1.0, 0.0])[:, None, None]
+    start = known.scaling.obs(dataset.obs[rows]), torch.zeros(episodes), rows
+
+    def act(obs: Tensor, _: int) -> Tensor:
+        cloned = clone.noisy_action(obs[:2], torch.zeros(()), noisy * clone.noise(episodes))
+        return torch.cat([cloned, clone.as_vector(_actions(populations, model, obs[2:]))])
+
+    with frozen(clone, world):
+        return play(world, known, act, Position(*(each.expand(count, *each.shape) for each in start)), limit)
+
+
+def _interval(returns: Tensor, scores: Tensor, usual: float, error: float) -> Tensor:
+    """[3, M]: the lower end, the estimate and the upper end, from each episode's return and score, [M, E].
+
+    A failed episode earns a whole share less than is `usual`, which where rewards are positive is nothing.
+    """
+    failed, doubt, mean = usual - 1, -(-scores / LIKELY_SCALE).expm1(), returns.mean(1)
+    expected = returns - doubt * (returns - failed).clamp_min(0)
+    members = returns.unflatten(1, (-1, MEMBERS)).mean(1)
+    margin = NORMAL_QUANTILE * _standard_error(expected) + members.std(1, correction=0)
+    margin += error + SHARED_ERROR
+    low = mean + (-scores.mean(1) / LEAST_SCALE).expm1() * (mean - failed).abs()
+    high = mean + doubt.mean(1) * (failed + 0.5 - mean).clamp_min(0)  # A model that is lost may also be too harsh.
+    return torch.stack([torch.minimum(low, expected.mean(1)) - margin, expected.mean(1), high + margin])
+
+
+def _standard_error(values: Tensor) -> Tensor:
+    return values.std(1) / math.sqrt(values.shape[1])
+
+
+def _unsupported(populations: Sequence[Population], model: LogsModel, dataset: Dataset) -> Tensor:
+    """[M]: how often an agent's action lies further from the clone's likeliest than 99 % of the logged ones do."""
+    clone, batch = model.clone, model.known.scaling(dataset.rows(torch.randint(len(dataset), (COMPARED_ROWS,))))
+    own = _actions(populations, model, batch.obs.expand(sum(each.num_agents for each in populations), -1, -1))
+    likeliest = clone.noisy_action(batch.obs, torch.zeros(()), torch.zeros(()))
+    actions = likeliest.argmax(-1) if dataset.spaces.action_choices else likeliest, batch.action, *own
+    losses = torch.stack([clone.cloning_loss(batch.obs, action, torch.zeros_like(action)) for action in actions])
+    excess = losses[1:] - losses[0]
+    return (excess[1:] > excess[0].quantile(0.99)).double().mean(1)

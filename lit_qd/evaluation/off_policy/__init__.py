@@ -1,1 +1,0 @@
-"""Estimating returns from logs alone."""
