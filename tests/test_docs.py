@@ -53,6 +53,8 @@ def test_the_tutorial_beats_the_logged_controller_within_its_limits(cli):
     assert round(pid[0]) == -398 and returns[0] > -326  # The PID earns that when it is retuned in the true equations.
     assert returns.min() > -438 and too_hot.max() < 0.5 and largest_move.max() <= 15  # The logs earn −438.
     assert np.ptp(energy) > 1
+    estimates = json.loads((names["run"] / "evaluation.json").read_text())["estimates"]
+    np.testing.assert_allclose(estimates, returns, rtol=0.2)
 
 
 def test_the_tutorial_from_arrays(cli, monkeypatch):

@@ -34,6 +34,7 @@ class LogsModel(NamedTuple):
     clone: ResidualPolicy
     world: WorldModel
     known: Known
+    logs: Dataset  # Whose rows `known` replays.
     episode_length: float  # Of the better logged episodes, which count for at most `LONGEST` steps.
 
 
@@ -52,7 +53,7 @@ def estimate(populations: Sequence[Population], model: LogsModel, dataset: Datas
     typical, lengths, logged = model.known.typical, dataset.episode_lengths, dataset.episode_returns
     ends = bool(dataset.terminated.any())
     limit = max(typical.limit, min(int(lengths.max()), LONGEST)) if ends else typical.limit
-    episodes, steps = _play(populations, model, dataset, limit), typical.length if ends else limit
+    episodes, steps = _play(populations, model, limit), typical.length if ends else limit
     length = model.episode_length * (lengths.sum() / lengths.clamp_max(LONGEST).sum()).item()
     unit = typical.reward_size * model.known.scaling.reward_scale.item() * length
     returns, scores = episodes.returns.double() / (typical.reward_size * steps), episodes.ood_scores / steps
@@ -92,9 +93,9 @@ def _actions(populations: Sequence[Population], model: LogsModel, obs: Tensor) -
     return scaling.action(torch.cat([each(own, each.policy.evaluated_by_sampling) for each, own in shares]), raw)
 
 
-def _play(populations: Sequence[Population], model: LogsModel, dataset: Dataset, limit: int) -> Episodes:
+def _play(populations: Sequence[Population], model: LogsModel, limit: int) -> Episodes:
     """From the logs' first states: the clone with its noise, the clone without, and then the agents."""
-    clone, world, known, _ = model
+    clone, world, known, dataset, _ = model
     first_rows = dataset.episode_starts[dataset.episode_lengths > 0]
     episodes = min(STEPS // limit, MOST_EPISODES) // MEMBERS * MEMBERS
     rows = first_rows[torch.randperm(max(episodes, len(first_rows)))[:episodes] % len(first_rows)]

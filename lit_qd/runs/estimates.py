@@ -49,17 +49,20 @@ def estimate_returns(
     hardware.keep_freed_memory()
     with torch.random.fork_rng(None if cuda else []), hardware.fast_float32():
         (torch.manual_seed if cuda else torch.default_generator.manual_seed)(seed)
-        learner = None if updates else next(filter(None, (_stored_model(run, dataset) for run in runs)), None)
-        if learner is None:
+        model = None if updates else next(filter(None, (_stored_model(run, dataset) for run in runs)), None)
+        if model is None:
             print("Fitting a model of the logs, to estimate returns in.", file=sys.stderr)
             updates = updates or min(MOST_UPDATES, round(MODEL_UPDATES * len(dataset) ** 0.5))
-            learner = ModelLearner.fitted(dataset, updates, torch.device("cuda" if cuda else "cpu"))
-        set_precision(learner, hardware.fastest_precision(cuda=False))
-        model = LogsModel(learner.policy, learner.worlds[-1], learner.known, learner.episode_length)
+            model = _model(ModelLearner.fitted(dataset, updates, torch.device("cuda" if cuda else "cpu")), dataset)
         return estimate(populations, model, dataset)
 
 
-def _stored_model(run: Run, dataset: Dataset) -> ModelLearner | None:
+def _model(learner: ModelLearner, logs: Dataset) -> LogsModel:
+    set_precision(learner, hardware.fastest_precision(cuda=False))
+    return LogsModel(learner.policy, learner.worlds[-1], learner.known, logs, learner.episode_length)
+
+
+def _stored_model(run: Run, dataset: Dataset) -> LogsModel | None:
     """A finished AnchoredUB run's, if it learned from these very logs and their episodes earn about alike."""
     if run.config.get("model", {}).get("class_path") != class_path(AnchoredUB) or "check" not in run.stored_results():
         return None
@@ -67,7 +70,8 @@ def _stored_model(run: Run, dataset: Dataset) -> ModelLearner | None:
     if not (own.has_data(given.sources) and (own.spaces, own.objectives) == (given.spaces, given.objectives)):
         return None
     learner = AnchoredUB.load_from_checkpoint(run.checkpoint)
-    logged, coverage = learner.set_logs(dataset.select(~held_out_rows(dataset)) if own.held_out else dataset)
+    logs = dataset.select(~held_out_rows(dataset)) if own.held_out else dataset
+    logged, coverage = learner.set_logs(logs)
     typical, mean_length = coverage.typical, dataset.episode_lengths.clamp_max(LONGEST).float().mean()
     gap = typical.reward - logged.reward.mean() * mean_length / coverage.episode_length
-    return learner if gap.abs() <= ALIKE * typical.reward_size else None
+    return _model(learner, logs) if gap.abs() <= ALIKE * typical.reward_size else None
