@@ -10,9 +10,12 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 
 
 def evaluation(results: dict[str, Any]) -> str:
+    from lit_qd.evaluation.differences import descriptions
     from lit_qd.evaluation.table import advice, agent_table, check_verdicts, logged_return, verdicts
 
     lines = _aligned(table) if len(table := agent_table(results)) > 1 else []
+    if described := descriptions(results):
+        lines += ["", "Beside the logs:", *described]
     data = results["data"]
     if "mean_return" in results:
         logged = "" if (mean := logged_return(results)) is None else f"; the data's is {mean:.1f}"

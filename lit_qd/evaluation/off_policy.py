@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lit_qd.datasets.dataset import Dataset
+from lit_qd.evaluation.differences import predicted_differences
 from lit_qd.networks.policies.residual import ResidualPolicy
 from lit_qd.networks.population import Population
 from lit_qd.networks.stacked import frozen
@@ -27,7 +28,8 @@ COMPARED_ROWS = 4096  # In which each agent's actions are set beside the logged 
 LIKELY_SCALE, LEAST_SCALE = 2.0, 0.4  # For the estimate, and for the lower end of its interval.
 SHARED_ERROR = 0.02  # What all of the model's members may get wrong alike, even where the clone does not show it.
 NORMAL_QUANTILE = 1.645  # For 90 %.
-OF_AGENTS = "estimates", "estimate_intervals", "estimated_gains", "staying", "unsupported"  # With an entry for each.
+# The results that have an entry for each agent.
+OF_AGENTS = "estimates", "estimate_intervals", "estimated_gains", "staying", "unsupported", "differences"
 
 
 class LogsModel(NamedTuple):
@@ -69,7 +71,9 @@ def estimate(populations: Sequence[Population], model: LogsModel, dataset: Datas
     values = unit * _interval(returns[2:] - miss, (scores[2:] - clone_score).clamp_min(0), better, error)
     low, estimates, high = values if error <= TOLERANCE else torch.full_like(values, math.nan)
     spread = NORMAL_QUANTILE * logged.std(correction=0).item() / math.sqrt(len(logged))
+    features = (episodes.features.sum(1) / episodes.lengths.sum(1, keepdim=True))[2:]
     return {
+        "differences": predicted_differences(features, model.known, dataset.profile()),
         "estimates": estimates.tolist(),
         "estimate_intervals": torch.stack([low, high], 1).tolist(),
         "estimated_gains": ((estimates - mean) / (abs(mean) or unit)).tolist(),

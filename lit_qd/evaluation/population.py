@@ -6,6 +6,7 @@ import numpy as np
 
 from lit_qd.datasets.profile import Profile
 from lit_qd.errors import Diverged
+from lit_qd.evaluation.differences import played_differences
 from lit_qd.evaluation.logged import action_distances, disagreement
 from lit_qd.evaluation.rollouts import diversity, returns
 from lit_qd.networks.population import Population
@@ -40,6 +41,8 @@ def measure(
     results: dict[str, Any] = {}
     if played:
         results |= {"episodes": len(played[0])} | returns(played, profile) | diversity(played, profile, bandwidth)
+    if played and profile.statistics and not profile.spaces.pixels:
+        results["differences"] = played_differences(played, profile)
     if probe is not None:
         results |= action_distances(population, probe) | disagreement(population, probe)
     if population.measures is not None and profile.objectives.measures:

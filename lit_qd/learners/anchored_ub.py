@@ -24,6 +24,7 @@ from torch.nn.functional import smooth_l1_loss
 from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.profile import Profile
 from lit_qd.errors import InputError, require_positive, require_range
+from lit_qd.evaluation.differences import predicted_differences
 from lit_qd.folder import RunFolder
 from lit_qd.functional.diversity import most_spread, pair_distances, spacing_force
 from lit_qd.functional.values import advantages
@@ -429,6 +430,8 @@ class AnchoredUB(ModelLearner):
         objectives = self.profile.objectives
         if objectives.rewarded:
             results["checked_returns"] = (unit * (typical.reward + typical.reward_size * self.checked_gains)).tolist()
+        if not played:
+            results["differences"] = predicted_differences(self.checked_features, self.known, self.profile)
         if objectives.limits:
             results["violations"] = dict(zip(objectives.limits, self.checked_violations.T.tolist()))
         results |= {

@@ -30,8 +30,10 @@ class Known(nn.Module):
     exogenous: Tensor  # [T, X], after each logged step.
     successors: Tensor  # [T], the row that a replay goes on with.
     excess_scale: Tensor  # [L]
-    measure_mean: Tensor  # [K]
+    measure_mean: Tensor  # [K], in the better episodes.
     measure_scale: Tensor  # [K]
+    whole_mean: Tensor  # [K], each measure's mean and least value in all of the logs.
+    whole_least: Tensor
 
     def __init__(self, scaling: Scaling, objectives: Objectives) -> None:
         super().__init__()
@@ -50,6 +52,8 @@ class Known(nn.Module):
         values = self._values(logged.obs[rows], logged.action[rows], logged.next_obs[rows])
         excess, measures = (_stacked(each, values, logged.reward[rows]) for each in (self.limits, self.measures))
         tables = {"excess_scale": _spread(excess), "measure_mean": measures.mean(0), "measure_scale": _spread(measures)}
+        every = _stacked(self.measures, self._values(logged.obs, logged.action, logged.next_obs), logged.reward)
+        tables |= {"whole_mean": every.mean(0), "whole_least": every.amin(0)}
         if self.spaces.exogenous:
             tables["exogenous"] = self._exogenous(logged.next_obs).clone()
             tables["successors"] = self._successors(logged, rows)

@@ -68,7 +68,7 @@ def separating_dimensions(played: list[list[Episode]], scale: np.ndarray) -> lis
     return np.argsort(-(quantiles / scale).var(0).mean(0), kind="stable").tolist()
 
 
-def gaits(played: list[list[Episode]], scale: np.ndarray) -> Figure:
+def gaits(played: list[list[Episode]], scale: np.ndarray, names: list[str]) -> Figure:
     """The three most separating dimensions over time, and against each other."""
     dimensions = separating_dimensions(played, scale)[:3]
     pairs = list(zip(dimensions, dimensions[1:] + dimensions[:1]))[: math.comb(len(dimensions), 2)]
@@ -80,10 +80,12 @@ def gaits(played: list[list[Episode]], scale: np.ndarray) -> Figure:
         style: dict[str, Any] = {"color": f"C{agent}", "linewidth": 1.1}
         for panel, dimension in zip(panels, dimensions):
             panel.plot(steps, obs[steps, dimension], label=f"agent {agent}", **style)
-            panel.set(xlabel="step", ylabel=f"observation {dimension}")
+            panel.set(xlabel="step", ylabel=names[dimension])
         for panel, (across, up) in zip(panels[len(dimensions) :], pairs):
             panel.plot(*obs[start : start + 2 * TRACE_STEPS, [across, up]].T, alpha=0.7, **style)
-            panel.set(xlabel=f"observation {across}", ylabel=f"observation {up}")
+            panel.set(xlabel=names[across], ylabel=names[up])
+    for label in (axis.label for panel in panels for axis in (panel.xaxis, panel.yaxis)):
+        label.set_parse_math(False)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
     return figure
 

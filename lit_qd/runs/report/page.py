@@ -13,8 +13,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.writer import FileWriter
 
 from lit_qd.envs.given import Environment
+from lit_qd.envs.joints import reading_names
 from lit_qd.envs.planes import plane_of
 from lit_qd.errors import InputError
+from lit_qd.evaluation.differences import descriptions
 from lit_qd.evaluation.recommendation import has_estimates, recommendation
 from lit_qd.evaluation.rollouts import scales
 from lit_qd.evaluation.table import advice, agent_table, check_verdicts, logged_return, verdicts
@@ -94,6 +96,7 @@ def report(
         config=loaded.config,
         config_text=yaml.safe_dump(loaded.config, sort_keys=False),
         table=agent_table(results),
+        descriptions=descriptions(results),
         verdicts=check_verdicts(results) + verdicts(results) + advice(results),
         animation=animation and address("image/gif", animation),
         obstacle=obstacle,
@@ -111,7 +114,8 @@ def _plots(run: Run, assessment: Assessment) -> dict[str, Figure]:
     if played:
         plots["returns"] = figures.returns(results, data_return)
         if not profile.spaces.pixels:
-            plots["gaits"] = figures.gaits(played, scales(played, profile)[0].numpy())
+            names = reading_names(profile.spaces, profile.task)
+            plots["gaits"] = figures.gaits(played, scales(played, profile)[0].numpy(), names)
         earlier: list[dict[str, Any]] = [
             entry
             for entry in run.journal.get("evaluations", [])
