@@ -36,7 +36,7 @@ def test_units_change_nothing(name, tmp_path, monkeypatch):
         torch.testing.assert_close(weights, seen[0], rtol=0.01, atol=1e-6)
         return WeightedSampler(dataset, batch_size, seen[0], *rest)
 
-    monkeypatch.setattr("lit_qd.learners.anchored_ub.WeightedSampler", with_the_first_weights)
+    monkeypatch.setattr("lit_qd.learners.model_learner.WeightedSampler", with_the_first_weights)
     arrays = flat_arrays(list(switch_data().episodes()) if name == "DiscreteUB" else slider_episodes(100))
     outputs = []
     for units in (FIRST, SECOND):
