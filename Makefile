@@ -3,7 +3,7 @@ ifeq ($(OS),Windows_NT)
 PYTHON ?= python
 BIN := .venv/Scripts
 else
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 endif
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
@@ -39,6 +39,7 @@ lint: .venv/.lint
 	touch $@
 
 .venv/.created:
-	@"$(PYTHON)" -c "import sys; sys.version_info >= (3, 11) or sys.exit('lit_qd needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12')"
+	@"$(PYTHON)" -c "import sys; sys.exit(not (3, 12) <= sys.version_info < (3, 15))" || { \
+	  echo "lit_qd needs Python 3.12 to 3.14, since h5py has no build for 3.15. Install 3.14, or name another, as in: make demo PYTHON=python3.13" >&2; exit 1; }
 	test -x $(BIN)/pip || "$(PYTHON)" -m venv .venv
 	touch $@

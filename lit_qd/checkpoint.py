@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Generic, Self, TypeVar
+from typing import IO, Any, Self
 
 import torch
 from torch import Tensor
@@ -20,10 +20,8 @@ from lit_qd.files import replacing
 FORMAT_VERSION = 3
 _UNREADABLE = pickle.UnpicklingError, zipfile.BadZipFile, RuntimeError, EOFError, OSError, LookupError, ValueError
 
-T = TypeVar("T")
 
-
-class _Entry(Generic[T]):
+class _Entry[T]:
     """One key of a checkpoint. If it is absent, it reads as an empty value of its `kind`."""
 
     def __init__(self, key: str, kind: type) -> None:

@@ -122,7 +122,8 @@ def _dataset(log: Log, spaces: Spaces, columns: Columns) -> Dataset:
         if log.task and objectives.rewarded:
             log.notes.append(f"Training uses your reward, while returns in {log.task.id} are in its own.")
     if computed is not None or not logged or log.times is not None:  # A lone row says nothing then.
-        lengths, returns, episode_terminated = (x[lengths > 0] for x in (lengths, returns, episode_terminated))
+        kept = lengths > 0
+        lengths, returns, episode_terminated = lengths[kept], returns[kept], episode_terminated[kept]
     if columns.episode_steps:
         lengths, returns, episode_terminated = _cut(steps, lengths, returns, episode_terminated, columns.episode_steps)
 

@@ -114,7 +114,7 @@ def require_finite(
     if np.isfinite([values.min(), values.max()]).all():
         return
     bad = np.argwhere(~np.isfinite(values.reshape(len(values), -1)))
-    row, column = bad[0]
+    row, column = bad[0].tolist()
     first = place(row, column) if place else f"row {row} (column {column}, both counted from 0)"
     raise InputError(
         f"{name} has {len(bad):,} NaN or infinite values in its {LABELS.get(role, role)}, the first at {first}. "

@@ -12,7 +12,7 @@ import threading
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import gymnasium as gym
 import torch
@@ -20,9 +20,6 @@ from joblib import cpu_count
 
 from lit_qd.envs import catalog
 from lit_qd.envs.task import Task
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 MOST_WORKERS, GRACE_SECONDS = 16, 30
 # Other environments may hold threads, a GPU or a connection, none of which survive a fork.
@@ -42,7 +39,9 @@ def can_fork(task: Task) -> bool:
     return catalog.is_known(task.name) or (isinstance(entry_point, str) and entry_point.startswith(_FORKABLE))
 
 
-def forked_map(work: Callable[[Job], Result], jobs: Sequence[Job], workers: int) -> Generator[Result, None, None]:
+def forked_map[Job, Result](
+    work: Callable[[Job], Result], jobs: Sequence[Job], workers: int
+) -> Generator[Result, None, None]:
     """`map(work, jobs)`, in order. The workers inherit `work`; only jobs and results are pickled."""
     if (workers := min(workers, len(jobs))) < 2:
         yield from map(work, jobs)

@@ -1,14 +1,11 @@
 """Conversion between the data's own units and those the networks work in."""
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor, nn
 
 from lit_qd.networks.history import History
 from lit_qd.types import Batch, Spaces
 
-B = TypeVar("B", bound=Batch)
 ILLEGAL = -1e9  # The logit of a masked choice. It is finite, so that its probability of 0 times it is 0.
 
 
@@ -78,7 +75,7 @@ class Scaling(nn.Module):
         """`log_probs` [..., K] over only the choices that are legal in `obs`, which may be raw or scaled."""
         return log_probs.where(self.history.legal(obs), ILLEGAL).log_softmax(-1) if self.masked else log_probs
 
-    def forward(self, batch: B) -> B:
+    def forward[B: Batch](self, batch: B) -> B:
         """A batch as learners see it, with `terminated` as 0 or 1."""
         return batch._replace(  # type: ignore[return-value]
             obs=self.obs(batch.obs),

@@ -9,9 +9,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 Wanted = Callable[[str], bool]  # Whether to run the row of this name.
 WALKER = "litqd/walker2d/expert-v0"
 
@@ -45,7 +44,7 @@ def fit(root: Path, *options: str, **environment: str) -> dict[str, Any]:
     return results | {"ms": 1e3 / (results["updates_per_second"] or float("nan")), "wall": seconds}
 
 
-def apart(function: Callable[..., T], *args: Any) -> T:
+def apart[T](function: Callable[..., T], *args: Any) -> T:
     """Call `function` in a new interpreter, so that no measurement warms or burdens the next."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _silence) as pool:
         return pool.submit(function, *args).result()

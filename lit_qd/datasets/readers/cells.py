@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 
 from lit_qd.errors import InputError
 
-Column: TypeAlias = np.ndarray | pa.Array
+type Column = np.ndarray | pa.Array
 
 BLANKS = ("", "na", "n/a", "#n/a", "null", "nan")
 MOST_STRAYS = 20

@@ -59,4 +59,4 @@ def _is_ogbench(arrays: Mapping[str, Lazy], name: str) -> bool:
         return False
     require_memory(name, len(arrays["terminals"]))
     lengths = np.diff(np.flatnonzero(arrays["terminals"]), prepend=-1)
-    return len(lengths) > 1 and lengths.min() == lengths.max() > 1
+    return len(lengths) > 1 and bool(lengths.min() == lengths.max() > 1)

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from lit_qd.errors import InputError
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -29,13 +27,13 @@ class Selection:
             )
         return cls(**steps)
 
-    def of(self, items: Sequence[Item], notes: list[str], unit: str = "episodes") -> Sequence[Item]:
+    def of[Item](self, items: Sequence[Item], notes: list[str], unit: str = "episodes") -> Sequence[Item]:
         taken = items[:: self.every][: self.first][-(self.last or 0) :]
         if len(taken) < len(items):
             notes.append(f"Took {len(taken):,} of its {len(items):,} {unit}.")
         return taken
 
-    def of_files(self, files: Sequence[Item], name: str, notes: list[str]) -> Sequence[Item]:
+    def of_files[Item](self, files: Sequence[Item], name: str, notes: list[str]) -> Sequence[Item]:
         if len(files) == 1:
             self.require_all(name)
         return self.of(files, notes, "files")

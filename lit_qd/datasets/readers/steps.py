@@ -231,7 +231,7 @@ def _mask_names(rows: Rows, names: dict[str, list[str]]) -> list[str]:
         return []
     mask = rows.fields["action_mask"]
     if len(odd := np.argwhere((mask != 0) & (mask != 1))):
-        row, place = odd[0]
+        row, place = odd[0].tolist()
         raise InputError(
             f"{rows.name} has {mask[row, place]:g} in {rows.label('action_mask', place)!r} at {rows.place(row)} "
             "(counted from 0); write 1 for a legal choice and 0 for another."
