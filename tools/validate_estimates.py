@@ -13,11 +13,13 @@ import room
 import suite
 import yaml
 from lightning.pytorch import seed_everything
+from torch import Tensor
 
 import lit_qd
 from lit_qd.training.learner import Learner
 
-EPISODES = 20  # For each true return.
+# Each true return has enough episodes for this standard error, if they vary as much as the logged ones.
+STANDARD_ERROR, FEWEST_EPISODES, MOST_EPISODES = 0.03, 20, 400
 TUTORIAL = Path(__file__).parents[1] / "docs" / "own_logs.md"
 
 
@@ -46,14 +48,15 @@ def logs(task: str, root: Path) -> Any:
     return lit_qd.load_dataset(path, columns=yaml.safe_load(mapping))
 
 
-def true_returns(task: str, run: Path) -> list[float]:
+def true_returns(task: str, run: Path, logged: Tensor) -> list[float]:
     """They are kept in the run's folder."""
-    if not (path := run / "true_returns.json").exists():
+    episodes = int((logged.std() / logged.mean() / STANDARD_ERROR).square().clamp(FEWEST_EPISODES, MOST_EPISODES))
+    if not (path := run / f"true_returns_{episodes}.json").exists():
         population = lit_qd.load_population(run)
         if task == "room":
             returns = [room.judge(population.controller(m).step)["return"] for m in range(population.num_agents)]
         else:
-            returns = suite.play(suite.TASKS[task].make, population.act, population.num_agents, EPISODES)[0].tolist()
+            returns = suite.play(suite.TASKS[task].make, population.act, population.num_agents, episodes)[0].tolist()
         path.write_text(json.dumps(returns))
     return json.loads(path.read_text())
 
@@ -78,7 +81,7 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
 def row(task: str, seed: int, root: Path, updates: int | None) -> str:
     dataset = logs(task, root)
     runs = [trained(name, dataset, root / task / f"seed{seed}" / name, seed) for name in roster()]
-    true = np.concatenate([true_returns(task, run) for run in runs])
+    true = np.concatenate([true_returns(task, run, dataset.episode_returns) for run in runs])
     started = time.perf_counter()
     results = lit_qd.evaluate(runs, episodes=0, off_policy=True, data=dataset, seed=seed, updates=updates)
     seconds = time.perf_counter() - started
