@@ -6,6 +6,7 @@ from typing import Any
 _LEARNERS = {
     "UB": "learners.ub",
     "AnchoredUB": "learners.anchored_ub",
+    "Repertoire": "learners.repertoire",
     "DiscreteUB": "learners.discrete_ub",
     "DiscriminatorUB": "learners.discriminator_ub",
     "OffsetClones": "learners.offset_clones",
@@ -34,8 +35,10 @@ _HOMES = _LEARNERS | {
     "coverage": "runs.coverage",
     "evaluate": "runs.evaluation",
     "export": "runs.exporting",
+    "load_archive": "runs.archive",
     "load_dataset": "sources",
     "load_population": "runs.load",
+    "nearest_agent": "runs.archive",
     "record": "runs.recording",
     "relabel": "runs.conversion",
     "render": "runs.rendering",

@@ -131,6 +131,7 @@ def write_hdf5(path, **arrays):
 TINY = {
     "UB": {"num_agents": 3, "num_critics": 2, "hidden_size": 16},
     "AnchoredUB": {"num_agents": 3, "hidden_size": 16, "horizon": 5, "imagined_episodes": 6, "model_updates": 30},
+    "Repertoire": {"hidden_size": 16, "horizon": 5, "imagined_episodes": 6, "model_updates": 30},
     "DiscreteUB": {"hidden_size": 16, "uniqueness_weight": 1.0},
     "DiscriminatorUB": {"num_agents": 3, "num_critics": 2, "hidden_size": 16},
     "OffsetClones": {"num_agents": 3, "hidden_size": 16},
@@ -162,13 +163,17 @@ def switch_data(env=SWITCH, episodes=200):
         return lit_qd.load_dataset(Path(folder, "a"))
 
 
+def needed_columns(name):
+    return {"measures": {"side": "obs_1"}} if name == "Repertoire" else None
+
+
 def tiny_data(learner, source, **settings):
     settings = {"batch_size": 32, "eval_episodes": 2} | settings
     if learner.online:
         return lit_qd.OnlineData(**{"env": SLIDER, "num_envs": 3, "random_steps": 50} | settings)
     if "continuous" not in learner.actions:
         return lit_qd.OfflineData(switch_data(), **settings)
-    return lit_qd.OfflineData(source, **{"env": SLIDER} | settings)
+    return lit_qd.OfflineData(source, **{"env": SLIDER, "columns": needed_columns(type(learner).__name__)} | settings)
 
 
 def built(learner, spaces, statistics=None):

@@ -16,6 +16,7 @@ EXTRAS = {
     "robotics": ("gymnasium_robotics",),
     "atari": ("ale_py",),
     "export": ("onnx", "onnxscript", "onnxruntime"),
+    "repertoire": ("ribs",),
 }
 COMPILER_ERRORS = re.compile("CppCompileError|InvalidCxxCompiler|Cannot compile")
 

@@ -164,17 +164,18 @@ def play(
     return returns / episodes, states / steps
 
 
-def logs(name: str, root: Path) -> tuple[Any, float]:
+def logs(name: str, root: Path, columns: dict[str, Any] | None = None) -> tuple[Any, float]:
     """A task's dataset, and the return of the controller that wrote it."""
     task, path = TASKS[name], root / f"{name}.npz"
     if isinstance(task, BuiltIn):
-        return lit_qd.load_dataset(task.sources), lit_qd.load_dataset(task.sources[-1]).episode_returns.mean().item()
+        logged = lit_qd.load_dataset(task.sources[-1]).episode_returns.mean().item()
+        return lit_qd.load_dataset(task.sources, columns=columns), logged
     if not path.exists():
         record(task, path)
     space, rng = task.make().action_space, np.random.default_rng(0)
     returns, _ = play(task.make, lambda obs: [[task.logged_action(row, space, rng) for row in obs[0]]], 1)
-    bounds = {"action_low": -1, "action_high": 1} if isinstance(space, gym.spaces.Box) else None
-    return lit_qd.load_dataset(path, columns=bounds), returns.item()
+    bounds = {"action_low": -1, "action_high": 1} if isinstance(space, gym.spaces.Box) else {}
+    return lit_qd.load_dataset(path, columns=bounds | (columns or {})), returns.item()
 
 
 def run(name: str, seed: int, root: Path) -> str:

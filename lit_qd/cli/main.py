@@ -117,6 +117,8 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("-o", "--output", help="a folder (default: RUN/export)")
     export.add_argument("--format", choices=("onnx", "torch"), help="ONNX, or a torch.export program (default: onnx)")
     export.add_argument("--controllers", action="store_true", help="write controllers even for unnamed readings")
+    export.add_argument("--agent", type=int, help="write only this agent")
+    export.add_argument("--measures", type=_arguments, help="write only the agent nearest to these, as {name: value}")
 
     about = "write one self-contained HTML page; several runs make a comparison"
     report = _command(commands, "report", about, _report, tables.paths, *measuring)

@@ -11,7 +11,7 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 
 def evaluation(results: dict[str, Any]) -> str:
     from lit_qd.evaluation.differences import descriptions
-    from lit_qd.evaluation.table import advice, agent_table, check_verdicts, logged_return, verdicts
+    from lit_qd.evaluation.table import advice, agent_table, check_verdicts, logged_return, repertoire_summary, verdicts
 
     lines = _aligned(table) if len(table := agent_table(results)) > 1 else []
     if described := descriptions(results):
@@ -39,7 +39,7 @@ def evaluation(results: dict[str, Any]) -> str:
     names += ("coverage_entropy", "coverage_cells", "coverage_radius")
     if measures := [f"{name.replace('_', ' ')} {results[name]:.3g}" for name in names if name in results]:
         lines.append(", ".join(measures).capitalize() + ".")
-    return "\n".join(lines + advice(results))
+    return "\n".join(lines + repertoire_summary(results) + advice(results))
 
 
 def dataset(info: dict[str, Any]) -> str:

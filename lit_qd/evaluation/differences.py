@@ -51,7 +51,7 @@ def _largest(
 
 
 def descriptions(results: dict[str, Any]) -> list[str]:
-    """A sentence for each agent; none if no differences were measured."""
+    """A sentence for each agent; none if no differences were measured, or for a repertoire, whose table has them."""
 
     def phrase(name: str, mean: float, logged: float, change: float | None) -> str:
         if change is None:
@@ -60,5 +60,5 @@ def descriptions(results: dict[str, Any]) -> list[str]:
 
     return [
         f"Agent {agent}: {', '.join(phrase(**each) for each in own) or 'much like the logs'}."
-        for agent, own in enumerate(results.get("differences", []))
+        for agent, own in enumerate([] if "repertoire" in results else results.get("differences", []))
     ]

@@ -79,6 +79,16 @@ def check_verdicts(results: dict[str, Any]) -> list[str]:
     return lines
 
 
+def repertoire_summary(results: dict[str, Any]) -> list[str]:
+    """A sentence about a repertoire's grid; none for other runs."""
+    if not (grid := results.get("repertoire")):
+        return []
+    filled, cells = len(grid["shares"]), grid["cells"] ** len(grid["ranges"])
+    return [
+        f"The agents fill {filled} of {cells} cells: coverage {grid['coverage']:.1%}, QD-score {grid['qd_score']:.1f}."
+    ]
+
+
 def verdicts(results: dict[str, Any]) -> list[str]:
     """Sentences about off-policy estimates; none if there are no estimates."""
     if "estimates" not in results:

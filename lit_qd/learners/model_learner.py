@@ -32,6 +32,7 @@ class ModelLearner(Learner):
     needs_reward = False
     default_batch_size = 1024
     num_agents = 1
+    blended = 0  # See `ResidualPolicy`.
     world_tags: ClassVar[dict[str, str]] = {"world": "loss"}  # Each model's attribute, and where its losses are logged.
     # Models that also see the clone's rows fit the better episodes closer, but take their luck for the rule.
     models_share_rows: ClassVar[bool] = False
@@ -78,7 +79,7 @@ class ModelLearner(Learner):
         scaling.standardize(statistics.obs_mean, statistics.obs_std)
         scaling.reward_scale.fill_(statistics.reward_magnitude or 1)
         kind = CategoricalResidualPolicy if spaces.action_choices else GaussianResidualPolicy
-        policy = kind(self.num_agents, spaces.input_size, spaces.action_width, self.hidden_size)
+        policy = kind(self.num_agents, spaces.input_size, spaces.action_width, self.hidden_size, self.blended)
         if isinstance(policy, CategoricalResidualPolicy):
             policy.restricted = scaling.restricted
         for name in self.world_tags:

@@ -33,7 +33,6 @@ class Population(nn.Module):
     def __init__(self, policy: Policy, scaling: Scaling, spaces: Spaces) -> None:
         super().__init__()
         self.policy, self.scaling, self.spaces = policy, scaling, spaces
-        self._leading = (), (1,), (policy.num_agents,)
         self.measures: Tensor | None = None
         self.reading_range: Tensor | None = None
 
@@ -93,7 +92,8 @@ class Population(nn.Module):
         tensor = self._converted(part(obs, "", self.spaces))
         shape = self.spaces.obs_shape
         axes = len(shape) + 1  # With the batch.
-        if tensor.ndim < axes or tensor.shape[1 - axes :] != shape or tensor.shape[:-axes] not in self._leading:
+        leading = (), (1,), (self.num_agents,)
+        if tensor.ndim < axes or tensor.shape[1 - axes :] != shape or tensor.shape[:-axes] not in leading:
             if shape != (self.spaces.obs_size,) and not self.spaces.pixels:
                 raise InputError(
                     "These policies take earlier steps or the time of day as well as the readings; "

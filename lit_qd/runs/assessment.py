@@ -28,7 +28,7 @@ from lit_qd.sources import Source, load_dataset
 from lit_qd.types import Episode
 
 Logs = Source | Sequence[Source] | Dataset
-_PREDICTED = "measures", "violations", "checked_returns"
+_PREDICTED = "measures", "violations", "checked_returns", "repertoire"
 
 
 class Assessment(NamedTuple):

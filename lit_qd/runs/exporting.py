@@ -15,6 +15,7 @@ from lit_qd.errors import InputError, require_choice, require_extra
 from lit_qd.files import to_json
 from lit_qd.networks.population import Population
 from lit_qd.outputs import Outputs
+from lit_qd.runs.archive import nearest_agent
 from lit_qd.runs.programs import ControllerProgram, PolicyProgram
 from lit_qd.runs.subject import open_subject
 
@@ -26,6 +27,9 @@ def export(
     output: str | Path | None = None,
     format: Literal["onnx", "torch"] = "onnx",
     controllers: bool = False,
+    *,
+    agent: int | None = None,
+    measures: dict[str, float] | None = None,
 ) -> dict[str, str]:
     """Write `agent_0.onnx` and so on, and a `policy.json` that describes them. Returns their paths.
 
@@ -37,6 +41,8 @@ def export(
         output: A folder; by default `export` in the run's.
         format: `onnx`, or `torch` for `.pt2` programs that `torch.export.load` reads.
         controllers: Write controllers even for readings that have no names.
+        agent: Write only this one.
+        measures: Write only the agent of a run whose measures are nearest to these; see `nearest_agent`.
     """
     require_choice(("onnx", "torch"), format=format)
     if format == "onnx":
@@ -44,7 +50,11 @@ def export(
     subject = open_subject(run)
     population, folder, digest = subject.population, subject.output(output, "export"), subject.population.digest()
     suffix = ".onnx" if format == "onnx" else ".pt2"
-    spaces, agents = population.spaces, range(population.num_agents)
+    if measures is not None:
+        if agent is not None or isinstance(run, Population):
+            raise InputError("measures choose among a saved run's agents; give a run, and leave out agent.")
+        agent = nearest_agent(run, measures)
+    spaces, agents = population.spaces, range(population.num_agents) if agent is None else [agent]
     if controllers and spaces.pixels:
         raise InputError("A controller takes readings, not images; leave out --controllers.")
     kinds: dict[str, type[PolicyProgram | ControllerProgram]] = {"agent": ControllerProgram}
@@ -52,7 +62,7 @@ def export(
         kinds = {"agent": PolicyProgram} | (
             {"controller": ControllerProgram} if controllers or spaces.obs_names else {}
         )
-    paths = {f"{stem}_{agent}": folder / f"{stem}_{agent}{suffix}" for stem in kinds for agent in agents}
+    paths = {f"{stem}_{index}": folder / f"{stem}_{index}{suffix}" for stem in kinds for index in agents}
     description = folder / "policy.json"
     earlier = _earlier_files(description, digest)
 
@@ -64,9 +74,9 @@ def export(
     )
     files, interfaces = {}, {}
     for stem, kind in kinds.items():
-        own = [paths[f"{stem}_{agent}"] for agent in agents]
-        for agent, path in enumerate(own):
-            files[path] = _serialized(program := kind(population.agent(agent)), format)
+        own = [paths[f"{stem}_{index}"] for index in agents]
+        for index, path in zip(agents, own):
+            files[path] = _serialized(program := kind(population.agent(index)), format)
         interfaces[kind] = {"agents": [x.name for x in own], "inputs": program.inputs, "outputs": program.outputs}
     described = {
         "format_version": FORMAT_VERSION,

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,16 +37,16 @@ class Footage:
         return _grid([agent[moment] for agent in self.frames for moment in moments], len(moments))
 
 
-def film(population: Population, task: Task, steps: int, size: int, seed: int) -> Footage:
-    """Play up to `steps` steps of one episode for each agent, drawn at most `size` pixels a side."""
+def film(population: Population, task: Task, steps: int, size: int, seed: int, agents: Sequence[int] = ()) -> Footage:
+    """Play up to `steps` steps of one episode for these `agents` or all, drawn at most `size` pixels a side."""
     with camera(task, size) as (env, draw, rate):
         played = rollout(population, task, [seed], population.policy.evaluated_by_sampling)
-        actions = [agent[0].action[:steps] for agent in played]
+        actions = {agent: played[agent][0].action[:steps] for agent in agents or range(len(played))}
         rate = rate or MAX_FPS
         stride = math.ceil(rate / MAX_FPS)
-        moments = max(map(len, actions)) // stride + 1
+        moments = max(map(len, actions.values())) // stride + 1
         frames, native = [], action_converter(env.action_space, task.id)
-        for agent, taken in enumerate(actions):
+        for agent, taken in actions.items():
             env.reset(seed=seed)
             own = [_labelled(draw(), size, f"agent {agent}")]
             for step, action in enumerate(taken, 1):

@@ -42,6 +42,9 @@ class Algorithm:
         """Create all networks, optimisers and saved buffers, fill in `scaling` if need be, and return the policy."""
         raise NotImplementedError
 
+    def resize(self, num_agents: int) -> None:
+        """Called before stored weights are loaded, for a learner whose number of agents is a result of training."""
+
     def inherit(self, weights: dict[str, Tensor]) -> None:
         """Begin from another run's `state_dict`, which may be for another number of agents. Optimisers start afresh.
 

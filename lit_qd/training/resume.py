@@ -88,9 +88,11 @@ def size_for(checkpoint: Checkpoint, learner: "Learner") -> None:
                 f"The checkpoint has {profile.spaces}, but the data has {learner.profile.spaces}; use the run's own."
             )
         try:
-            if getattr(learner, "num_agents", agents) == agents and not hasattr(learner, "profile"):
+            if learner.hparams.get("num_agents", agents) == agents:
                 with NoLargerThan(checkpoint.weights.values()):
-                    learner.bind(profile)
+                    if not hasattr(learner, "profile"):
+                        learner.bind(profile)
+                    learner.resize(agents)
         except MemoryError:
             raise _other_sizes(checkpoint, learner) from None
         if _shapes(learner.state_dict()) != _shapes(checkpoint.weights):
@@ -107,6 +109,7 @@ def size_to_inherit(checkpoint: Checkpoint, learner: "Learner") -> None:
         try:
             with NoLargerThan(checkpoint.weights.values(), growth):
                 learner.bind(Profile.from_dict(checkpoint.profile))
+                learner.resize(checkpoint.population["sizes"]["num_agents"])
         except MemoryError:
             raise _other_sizes(checkpoint, learner) from None
         now = learner.hparams

@@ -32,6 +32,9 @@ class Check(NamedTuple):
     features: Tensor  # [M, F], means over its steps.
     violations: Tensor  # [M, L], the shares of its steps that break each limit.
 
+    def at(self, index: Tensor) -> "Check":
+        return Check(*(each[index] for each in self))
+
     def where(self, mask: Tensor, other: "Check") -> "Check":
         """These candidates where `mask` [M] is true, and elsewhere `other`'s."""
         return Check(*(new.where(mask.view(-1, *[1] * (new.ndim - 1)), old) for new, old in zip(self, other)))
@@ -46,6 +49,7 @@ def check(
     starts: Position,
     allowed: float,
     most: Tensor | float = 1.0,
+    halvings: int = HALVINGS,
 ) -> tuple[Check, Tensor]:
     """Find the largest share of each residual, up to `most`, with which it gives up at most `allowed` of the return.
 
@@ -55,7 +59,7 @@ def check(
 
     Also returns the model's error: the share by which the clone surely misses the logs' return, plus its own pessimism.
     """
-    typical, count = known.typical, len(residuals.weights[0])
+    typical, count = known.typical, residuals.count
     size = typical.reward_size * typical.length
     noisy = (torch.arange(2 * EPISODES, device=starts.obs.device) >= EPISODES)[:, None]
 
@@ -90,7 +94,7 @@ def check(
     deployed_clone, noisy_clone = pessimistic(clone)[0]
     best = Check(*(each.expand(count, *each.shape[1:]) for each in outcome(starts.obs.new_zeros(1), clone)))
     largest, unavoidable = (TOLERANCE / error).clamp_max(most), best.violations[0]
-    for halving in range(HALVINGS + 1):
+    for halving in range(halvings + 1):
         scales = (best.scales + largest / 2**halving).clamp_max(largest)
         episodes = played(scales)
         trial, shares = outcome(scales, episodes), pessimistic(episodes)

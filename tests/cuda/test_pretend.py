@@ -36,6 +36,7 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the tests mar
 
 STAGES = {
     "AnchoredUB": "model_updates",
+    "Repertoire": "model_updates",
     "DiveOff": "vae_updates",
     "SORL": "clustering_updates",
     "CLUE": "embedding_updates",

@@ -90,6 +90,8 @@ def test_moves_keep_the_rate_and_the_bounds_despite_rounding(low, width, share):
 def test_every_offline_learner_trains_with_history(name, tmp_path):
     learner = tiny(name)
     dataset = plant(400) if "continuous" in learner.actions else switches(masked=True, history=2)
+    if name == "Repertoire":
+        dataset = replace(dataset, objectives=Objectives(measures={"energy": "valve"}))
     data = lit_qd.OfflineData(dataset, batch_size=32)
     assert train(learner, data, tmp_path, 3).results["data"]["spaces"]["history"] == 2
     actions = learner.population.act(data.dataset.obs)

@@ -7,8 +7,8 @@ from lit_qd.cli import tables
 from lit_qd.datasets.weighting import episode_weights
 from lit_qd.functional.diversity import most_spread, spacing_force
 from lit_qd.functional.values import advantages
-from lit_qd.learners.anchored_ub import TRACE_DECAY
 from lit_qd.learners.offset_clones import spread_evenly
+from lit_qd.learners.residual_learner import TRACE_DECAY
 from lit_qd.networks.optim import clip_each
 from lit_qd.types import Episode
 from lit_qd.world.check import Check, least_gain

@@ -11,7 +11,7 @@ from lit_qd.cli.configs import LEARNERS
 from lit_qd.envs.task import Task
 from lit_qd.rollouts.playing import run_episodes
 from lit_qd.training.data.samplers import WeightedSampler
-from tests.helpers import SLIDER, flat_arrays, slider_episodes, switch_data, tiny, train
+from tests.helpers import SLIDER, flat_arrays, needed_columns, slider_episodes, switch_data, tiny, train
 
 FIRST = {"scale": [2e3, 1e-3], "offset": [5e3, 0], "constant": 230, "reward": 1e5}
 SECOND = {"scale": [1e-4, 50], "offset": [0, -300], "constant": 0, "reward": 1e-6}
@@ -21,9 +21,9 @@ def sensed(obs, units):
     return np.c_[obs * units["scale"] + units["offset"], np.full(len(obs), units["constant"])]
 
 
-def logs(arrays, units):
+def logs(arrays, units, columns=None):
     changed = {key: sensed(arrays[key], units) for key in ("observations", "next_observations")}
-    return lit_qd.load_dataset(arrays | changed | {"rewards": arrays["rewards"] * units["reward"]})
+    return lit_qd.load_dataset(arrays | changed | {"rewards": arrays["rewards"] * units["reward"]}, columns=columns)
 
 
 @pytest.mark.parametrize("name", [name for name in LEARNERS if not getattr(lit_qd, name).online])
@@ -41,7 +41,9 @@ def test_units_change_nothing(name, tmp_path, monkeypatch):
     outputs = []
     for units in (FIRST, SECOND):
         torch.manual_seed(0)
-        trainer = train(tiny(name), lit_qd.OfflineData(logs(arrays, units), batch_size=32), tmp_path, 32)
+        trainer = train(
+            tiny(name), lit_qd.OfflineData(logs(arrays, units, needed_columns(name)), batch_size=32), tmp_path, 32
+        )
         population = lit_qd.load_population(trainer.run_dir)
         outputs.append((population.act(sensed(arrays["observations"][:50], units)), trainer.results["training"]))
     torch.testing.assert_close(outputs[0][0], outputs[1][0], rtol=0, atol=0.5)  # Actions span 100.

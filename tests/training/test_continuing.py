@@ -78,12 +78,13 @@ def test_every_offline_learner_keeps_its_agents_when_it_starts_from_a_run(name, 
     old = tiny(name)
     data = tiny_data(old, slider_file, eval_episodes=0)
     run, count = train(old, data, tmp_path, 2).run_dir, old.population.num_agents
-    new, obs = type(old).from_run(run, **{"num_agents": 7} if count > 1 else {}), torch.randn(200, 2)
+    grows = "num_agents" in old.hparams
+    new, obs = type(old).from_run(run, **{"num_agents": 7} if grows else {}), torch.randn(200, 2)
     torch.testing.assert_close(new(obs)[:count], old(obs))
-    if count > 1:
+    if grows:
         outputs = new.population.log_probs(obs) if name == "DiscreteUB" else new(obs)
         assert len(outputs.unique(dim=0)) == 7
-    assert train(new, data, tmp_path, 2).results["num_agents"] == (7 if count > 1 else 1)
+    assert train(new, data, tmp_path, 2).results["num_agents"] == (7 if grows else count)
 
 
 def test_a_run_goes_on_with_its_own_history_and_leaves_shared_data_alone(tmp_path):

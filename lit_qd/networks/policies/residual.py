@@ -19,6 +19,28 @@ class Residuals(StackedMLP):
     def __init__(self, count: int, obs_size: int, action_size: int, hidden_size: int) -> None:
         super().__init__(count, obs_size, action_size, hidden_size * 2 // 5, 2, 1e-3, smooth=True)
 
+    @property
+    def count(self) -> int:
+        return len(self.weights[0])
+
+
+class Blends(Residuals):
+    """`count` weighted sums of a few such networks. Each sum begins as one network alone."""
+
+    blend: Tensor  # [count, networks]
+
+    def __init__(self, count: int, networks: int, obs_size: int, action_size: int, hidden_size: int) -> None:
+        super().__init__(networks, obs_size, action_size, hidden_size)
+        self.register_buffer("blend", torch.zeros(count, networks).fill_diagonal_(1))
+
+    @property
+    def count(self) -> int:
+        return len(self.blend)
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = super().forward(x.flatten(0, 1).expand(self.blend.shape[1], -1, -1)).unflatten(1, x.shape[:2])
+        return (self.blend.T[:, :, None, None] * outputs).sum(0)
+
 
 def bounded(residual: Tensor) -> Tensor:
     return LARGEST_RESIDUAL * (residual / LARGEST_RESIDUAL).tanh()
@@ -31,15 +53,21 @@ class ResidualPolicy(Policy):
     actions are one-hot.
     """
 
-    per_agent = ("residuals.", "scales")
+    per_agent: tuple[str, ...] = ("residuals.", "scales")
     outputs_per_action = 1
     scales: Tensor  # [M, 1, 1]
 
-    def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int) -> None:
-        super().__init__(num_agents=num_agents, obs_size=obs_size, action_size=action_size, hidden_size=hidden_size)
+    def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int, blended: int = 0) -> None:
+        """With `blended` networks, all agents share those, and each has only its own weights on them."""
+        sizes = {"obs_size": obs_size, "action_size": action_size, "hidden_size": hidden_size}
+        super().__init__(num_agents=num_agents, **sizes, **{"blended": blended} if blended else {})
         self.action_size = action_size
         self.clone = SkipMLP(1, obs_size, self.outputs_per_action * action_size, hidden_size, 3)
-        self.residuals = Residuals(num_agents, obs_size, action_size, hidden_size)
+        if blended:
+            self.residuals: Residuals = Blends(num_agents, blended, **sizes)
+            self.per_agent = ("residuals.blend", "scales")
+        else:
+            self.residuals = Residuals(num_agents, **sizes)
         self.register_buffer("scales", torch.ones(num_agents, 1, 1))
 
     def residual(self, obs: Tensor) -> Tensor:
@@ -85,8 +113,8 @@ class GaussianResidualPolicy(ResidualPolicy):
 
     outputs_per_action = 2
 
-    def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int) -> None:
-        super().__init__(num_agents, obs_size, action_size, hidden_size)
+    def __init__(self, num_agents: int, obs_size: int, action_size: int, hidden_size: int, blended: int = 0) -> None:
+        super().__init__(num_agents, obs_size, action_size, hidden_size, blended)
         # μ saturates at the bounds, as controllers do. It may learn to pass them, for those that clip a larger command.
         self.clone.register_parameter("overshoot", nn.Parameter(torch.zeros(action_size)))
 

@@ -1,4 +1,4 @@
-"""The report's plots. An agent has the same colour in all of them."""
+"""The report's plots. Each of up to ten agents has the same colour in all of them."""
 
 import math
 from typing import Any
@@ -23,6 +23,10 @@ def panels_of(count: int, columns: int, width: float = 3.4, height: float = 2.5)
     return figure, panels
 
 
+def _ticks(agents: int) -> range:
+    return range(0, agents, math.ceil(agents / 12))
+
+
 def _data_line(panel: Axes, data_return: float | None) -> None:
     if data_return is not None:
         panel.axhline(data_return, color="0.3", linestyle="--", linewidth=1, label="the data")
@@ -35,7 +39,7 @@ def returns(results: dict[str, Any], data_return: float | None) -> Figure:
         panel.bar(agent, results["returns"][agent], color=f"C{agent}", alpha=0.45)
         panel.plot(agent + np.linspace(-0.25, 0.25, len(episodes)), episodes, ".", color=f"C{agent}")
     _data_line(panel, data_return)
-    panel.set(xticks=range(len(results["returns"])), xlabel="agent", ylabel="return")
+    panel.set(xticks=_ticks(len(results["returns"])), xlabel="agent", ylabel="return")
     return figure
 
 
@@ -46,7 +50,7 @@ def estimates(results: dict[str, Any]) -> Figure:
         panel.plot([agent] * 2, interval, color=f"C{agent}", linewidth=6, alpha=0.45, solid_capstyle="butt")
         panel.plot(agent, value, "o", color=f"C{agent}")
     _data_line(panel, results["data_return"])
-    panel.set(xticks=range(len(results["estimates"])), xlabel="agent", ylabel="estimated return")
+    panel.set(xticks=_ticks(len(results["estimates"])), xlabel="agent", ylabel="estimated return")
     return figure
 
 
@@ -57,7 +61,7 @@ def pairwise_distances(gaps: np.ndarray) -> Figure:
         for (row, column), gap in np.ndenumerate(gaps):
             colour = "white" if gap > 0.6 * gaps.max() else "black"
             panel.text(column, row, f"{gap:.2f}", ha="center", va="center", color=colour, fontsize=8)
-    panel.set(xticks=range(len(gaps)), yticks=range(len(gaps)), xlabel="agent", ylabel="agent")
+    panel.set(xticks=_ticks(len(gaps)), yticks=_ticks(len(gaps)), xlabel="agent", ylabel="agent")
     return figure
 
 
@@ -68,16 +72,16 @@ def separating_dimensions(played: list[list[Episode]], scale: np.ndarray) -> lis
     return np.argsort(-(quantiles / scale).var(0).mean(0), kind="stable").tolist()
 
 
-def gaits(played: list[list[Episode]], scale: np.ndarray, names: list[str]) -> Figure:
+def gaits(played: dict[int, list[Episode]], scale: np.ndarray, names: list[str]) -> Figure:
     """The three most separating dimensions over time, and against each other."""
-    dimensions = separating_dimensions(played, scale)[:3]
+    dimensions = separating_dimensions([*played.values()], scale)[:3]
     pairs = list(zip(dimensions, dimensions[1:] + dimensions[:1]))[: math.comb(len(dimensions), 2)]
     figure, panels = panels_of(len(dimensions) + len(pairs), 3, height=2.9)
-    for agent, episodes in enumerate(played):
+    for place, (agent, episodes) in enumerate(played.items()):
         obs = episodes[0].obs
         start = max(0, (len(obs) - TRACE_STEPS) // 2)
         steps = np.arange(len(obs))[start : start + TRACE_STEPS]
-        style: dict[str, Any] = {"color": f"C{agent}", "linewidth": 1.1}
+        style: dict[str, Any] = {"color": f"C{place}", "linewidth": 1.1}
         for panel, dimension in zip(panels, dimensions):
             panel.plot(steps, obs[steps, dimension], label=f"agent {agent}", **style)
             panel.set(xlabel="step", ylabel=names[dimension])
@@ -102,7 +106,7 @@ def boxes(panel: Axes, quantiles: list[list[float]], colours: list[str], first: 
 def action_distances(quantiles: list[list[float]]) -> Figure:
     figure, (panel,) = panels_of(1, 1, 5, 3.4)
     boxes(panel, quantiles, [f"C{agent}" for agent in range(len(quantiles))])
-    panel.set_xticks(range(len(quantiles)))
+    panel.set_xticks(_ticks(len(quantiles)))
     panel.set(xlabel="agent", ylabel="squared distance from the logged action")
     return figure
 

@@ -1,5 +1,6 @@
 """The page about one run."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,9 +20,9 @@ from lit_qd.errors import InputError
 from lit_qd.evaluation.differences import descriptions
 from lit_qd.evaluation.recommendation import has_estimates, recommendation
 from lit_qd.evaluation.rollouts import scales
-from lit_qd.evaluation.table import advice, agent_table, check_verdicts, logged_return, verdicts
+from lit_qd.evaluation.table import advice, agent_table, check_verdicts, logged_return, repertoire_summary, verdicts
 from lit_qd.folder import RunFolder
-from lit_qd.functional.diversity import distances
+from lit_qd.functional.diversity import distances, most_spread
 from lit_qd.hardware import Accelerator
 from lit_qd.outputs import Outputs, named_by_user
 from lit_qd.runs.assessment import Assessment, Logs, assess
@@ -29,12 +30,14 @@ from lit_qd.runs.frames import film
 from lit_qd.runs.load import Run, load_run
 from lit_qd.runs.report import figures, maps
 from lit_qd.runs.report.comparison import compare
+from lit_qd.runs.report.heatmap import heatmap
 from lit_qd.runs.report.html import address, fill, is_page, page_path
 from lit_qd.runs.subject import Subject
 from lit_qd.runs.video import gif
 from lit_qd.sources import load_dataset
 
 ANIMATION_STEPS, ANIMATION_SIZE = 600, 192
+MOST_SHOWN = 10  # Agents in the animation and the gaits.
 
 
 def report(
@@ -76,7 +79,7 @@ def report(
     animation, obstacle = None, None
     if (task := assessment.profile.task) and assessment.played:
         try:
-            footage = film(loaded.population, task, ANIMATION_STEPS, ANIMATION_SIZE, seed=0)
+            footage = film(loaded.population, task, ANIMATION_STEPS, ANIMATION_SIZE, 0, _shown(assessment))
             animation = gif(footage.side_by_side(), footage.fps)
         except InputError as error:
             obstacle = str(error)
@@ -97,7 +100,7 @@ def report(
         config_text=yaml.safe_dump(loaded.config, sort_keys=False),
         table=agent_table(results),
         descriptions=descriptions(results),
-        verdicts=check_verdicts(results) + verdicts(results) + advice(results),
+        verdicts=repertoire_summary(results) + check_verdicts(results) + verdicts(results) + advice(results),
         animation=animation and address("image/gif", animation),
         obstacle=obstacle,
     )
@@ -107,19 +110,28 @@ def report(
     return path
 
 
+def _shown(assessment: Assessment) -> list[int]:
+    """The agents that lie furthest apart, where there are too many to show."""
+    results, count = assessment.results, len(assessment.played)
+    states = torch.tensor(results["mean_states"]) if "mean_states" in results else torch.eye(count)
+    return most_spread(states, MOST_SHOWN, math.inf).tolist()
+
+
 def _plots(run: Run, assessment: Assessment) -> dict[str, Figure]:
     results, profile, played = assessment
     data_return = logged_return(results)
-    plots = {}
+    plots = {"repertoire": heatmap(results)} if "repertoire" in results else {}
     if played:
         plots["returns"] = figures.returns(results, data_return)
         if not profile.spaces.pixels:
             names = reading_names(profile.spaces, profile.task)
-            plots["gaits"] = figures.gaits(played, scales(played, profile)[0].numpy(), names)
+            plots["gaits"] = figures.gaits(
+                {m: played[m] for m in _shown(assessment)}, scales(played, profile)[0].numpy(), names
+            )
         earlier: list[dict[str, Any]] = [
             entry
             for entry in run.journal.get("evaluations", [])
-            if "returns" in entry and entry["updates"] < run.updates
+            if len(entry.get("returns", ())) == len(played) and entry["updates"] < run.updates
         ]
         if earlier:
             plots["evaluation"] = figures.evaluation_curves([*earlier, results], data_return)

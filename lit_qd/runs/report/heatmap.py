@@ -1,0 +1,27 @@
+"""A repertoire's grid, coloured by checked return. pyribs' own plot fails on a single elite of a single measure."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lit_qd.runs.report.figures import panels_of
+
+
+def heatmap(results: dict[str, Any]) -> Figure:
+    """One panel for each pair of measures, or for the only one. A cell shows the best of the agents in it."""
+    grid, measures = results["repertoire"], results["measures"]
+    views, shares = list(combinations(measures, min(2, len(measures)))), grid["shares"]
+    figure, panels = panels_of(len(views), 3, 5, 4)
+    for panel, view in zip(panels, views):
+        edges = [np.linspace(*grid["ranges"][name], grid["cells"] + 1) for name in view]
+        places = [np.digitize(measures[name], each[1:-1]) for name, each in zip(view, edges)]
+        best = np.full([grid["cells"]] * len(view), np.nan)
+        np.fmax.at(best, tuple(places), shares)
+        mesh = panel.pcolormesh(*[*edges, [0, 1]][:2], np.atleast_2d(best.T), vmin=min(shares), vmax=max(shares))
+        for label, name in zip((panel.set_xlabel, panel.set_ylabel), view):
+            label(name, parse_math=False)
+        panel.yaxis.set_visible(len(view) > 1)
+    figure.colorbar(mesh, ax=panels, label="checked share")
+    return figure
