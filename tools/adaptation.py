@@ -38,10 +38,12 @@ CHANGES: dict[str, dict[str, Any]] = {
     "downhill": {"slope": -4},
     "slippery": {"friction": 0.5},
 }
-CLONE, POPULATION = "Clone", "AnchoredUB"
+CLONE, POPULATION, REPERTOIRE = "Clone", "AnchoredUB", "Repertoire"
+MEASURES = {"height": "obs_0", "lean": "obs_1"}  # The repertoire's.
 # Each arm's learner, and its trials. The clone is the one that AnchoredUB's agents are anchored to, and needs none.
 ARMS: dict[str, tuple[Callable[[], Any], int]] = {
     POPULATION: (lambda: lit_qd.AnchoredUB(), 5),
+    REPERTOIRE: (lambda: lit_qd.Repertoire(), 10),
     "AnchoredUB, λ = 0": (lambda: lit_qd.AnchoredUB(uniqueness_weight=0), 5),
     "Offset clones": (lambda: lit_qd.OffsetClones(), 5),
 }
@@ -53,6 +55,7 @@ class Body:
 
     def __init__(self, name: str, logs: str, args: argparse.Namespace) -> None:
         self.name, self.args, self.dataset = name, args, lit_qd.load_dataset(logs)
+        self.measured = lit_qd.load_dataset(logs, columns={"measures": MEASURES})
         self.task = self.dataset.task or Task(f"{name}-v5")
         if name == "Ant" and not self.dataset.task and self.dataset.spaces.obs_size == 27:
             self.task = Task("Ant-v5", {"include_cfrc_ext_in_observation": False})
@@ -73,7 +76,8 @@ class Body:
             return last.parents[1]
         seed_everything(seed, verbose=False)
         trainer = lit_qd.Trainer(self.args.updates, default_root_dir=root, val_check_interval=10**9)
-        trainer.fit(ARMS[arm][0](), lit_qd.OfflineData(self.dataset, eval_episodes=0), last)
+        dataset = self.measured if arm == REPERTOIRE else self.dataset
+        trainer.fit(ARMS[arm][0](), lit_qd.OfflineData(dataset, eval_episodes=0), last)
         return trainer.run_dir
 
     def agent(self, arm: str, seed: int, index: int) -> Any:

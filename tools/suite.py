@@ -147,9 +147,13 @@ def record(task: Scripted, path: Path) -> None:
 
 
 def play(
-    make: Callable[[], gym.Env], act: Callable[[np.ndarray], Any], agents: int, episodes: int = EPISODES
+    make: Callable[[], gym.Env],
+    act: Callable[[np.ndarray], Any],
+    agents: int,
+    episodes: int = EPISODES,
+    measured: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each agent's mean return and mean state. `act` maps observations [M, E, O] to actions."""
+    """Each agent's mean return and mean of its `measured` states. `act` maps observations [M, E, O] to actions."""
     envs = [[make() for _ in range(episodes)] for _ in range(agents)]
     obs = np.array([[env.reset(seed=FIRST_SEED + index)[0] for index, env in enumerate(row)] for row in envs])
     going, returns, steps = np.ones(obs.shape[:2], bool), np.zeros(agents), np.zeros((agents, 1))
@@ -157,7 +161,7 @@ def play(
     while going.any():
         actions = np.asarray(act(obs.astype(np.float32)))
         for m, e in zip(*going.nonzero()):
-            states[m], steps[m] = states[m] + obs[m, e], steps[m] + 1
+            states[m], steps[m] = states[m] + measured(obs[m, e]), steps[m] + 1
             obs[m, e], reward, terminated, truncated, _ = envs[m][e].step(actions[m, e])
             returns[m] += reward
             going[m, e] = not (terminated or truncated)

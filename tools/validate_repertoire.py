@@ -4,7 +4,7 @@
 import argparse
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import room
@@ -14,13 +14,22 @@ from lightning.pytorch import seed_everything
 
 import lit_qd
 
-# Each measure is the mean of one observation, by its index.
-MEASURES = {
-    "swimmer": {"front joint": 1, "rear joint": 2},
-    "walker": {"height": 0, "lean": 1},
+
+class Case(NamedTuple):
+    """Some of the suite's logs. Each measure is one observation, by its index, or with `absolute` its size."""
+
+    logs: str
+    indices: dict[str, int]
+    absolute: bool = False
+
+
+CASES = {
+    "swimmer_bend": Case("swimmer", {"front joint": 1, "rear joint": 2}),
+    "swimmer_stroke": Case("swimmer", {"front joint": 1, "rear joint": 2}, absolute=True),
+    "walker": Case("walker", {"height": 0, "lean": 1}),
     # These had no part in choosing the defaults.
-    "cheetah": {"back thigh": 2, "front thigh": 5},
-    "hopper": {"lean": 1, "knee": 3},
+    "cheetah": Case("cheetah", {"back thigh": 2, "front thigh": 5}),
+    "hopper": Case("hopper", {"lean": 1, "knee": 3}),
 }
 WIDTH, GOOD = 0.1, 0.9  # Of a cell, in standard deviations; and the share of the logs' return that confirms an agent.
 
@@ -28,8 +37,9 @@ WIDTH, GOOD = 0.1, 0.9  # Of a cell, in standard deviations; and the share of th
 def logs(task: str, root: Path) -> tuple[Any, float]:
     if task == "room":
         return validate_estimates.logs(task, root), room.judge(None)["return"]
-    columns = {"measures": {name: f"obs_{index}" for name, index in MEASURES[task].items()}}
-    return suite.logs(task, root, columns)
+    case = CASES[task]
+    formula = "abs(obs_{})" if case.absolute else "obs_{}"
+    return suite.logs(case.logs, root, {"measures": {name: formula.format(k) for name, k in case.indices.items()}})
 
 
 def played(task: str, population: Any, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -37,8 +47,10 @@ def played(task: str, population: Any, names: list[str]) -> tuple[np.ndarray, np
     if task == "room":
         results = [room.judge(population.controller(m).step) for m in range(population.num_agents)]
         return np.array([x["return"] for x in results]), np.array([[x[name] for name in names] for x in results])
-    returns, states = suite.play(suite.TASKS[task].make, population.act, population.num_agents, 5)
-    return returns, states[:, list(MEASURES[task].values())]
+    case = CASES[task]
+    measured = np.abs if case.absolute else np.asarray
+    returns, states = suite.play(suite.TASKS[case.logs].make, population.act, population.num_agents, 5, measured)
+    return returns, states[:, list(case.indices.values())]
 
 
 def judged(task: str, learner: Any, logged: float) -> list[str]:
@@ -67,7 +79,7 @@ def row(task: str, seed: int, root: Path) -> str:
 
 
 def main() -> None:
-    tasks = [*MEASURES, "room"]
+    tasks = [*CASES, "room"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])

@@ -205,6 +205,7 @@ def test_the_adaptation_study_scores_fresh_episodes_and_resumes(monkeypatch, cap
     np.savez("hopper.npz", **flat_arrays(random_episodes(Task("Hopper-v5"), 30)))
     arms = {
         "AnchoredUB": (lambda: tiny("AnchoredUB", model_updates=2), 3),
+        "Repertoire": (lambda: tiny("Repertoire", model_updates=2), 3),
         "Offsets": (lambda: tiny("OffsetClones"), 3),
     }
     monkeypatch.setattr(adaptation, "ARMS", arms)
@@ -222,7 +223,8 @@ def test_the_adaptation_study_scores_fresh_episodes_and_resumes(monkeypatch, cap
     assert capsys.readouterr().out == printed
 
 
-def test_the_studys_gain_is_that_of_the_mean_return():
+def test_the_studys_gain_is_that_of_the_mean_return(monkeypatch):
+    monkeypatch.setattr(adaptation, "ARMS", dict.fromkeys("abc", (None, 5)))
     returns = np.array([[[100, 150, 100, 90], [300, 350, 300, 270]], [[-100, -50, -100, -100]] * 2])
     *_, mean, gain, seeds = adaptation.table("Ant", ["a", "b"], returns).splitlines()
     assert mean == "| Mean | 50 | 100 | 50 | 40 |" and gain.endswith("| +100% | +0% | -20% |")
