@@ -87,7 +87,7 @@ def export(steps: int = 30_500) -> Iterator[list[str]]:
         if manual:
             valve, manual = room.valve + np.clip(held - room.valve, -FASTEST, FASTEST), manual - 1
         if rng.random() < 1 / 600:
-            blind_until[rng.choice(["temp", "outside", "radiator"])] = step + int(rng.integers(1, 5))
+            blind_until[str(rng.choice(["temp", "outside", "radiator"]))] = step + int(rng.integers(1, 5))
         cells = ["NaN" if step < blind_until[name] else f"{room.readings[name][0]:.2f}" for name in TAGS]
         if step not in gaps:
             yield [f"{room.time.isoformat()}Z", *cells, f"{valve[0]:.1f}", mode]

@@ -114,15 +114,18 @@ def test_a_time_limit_is_not_the_end_of_the_world(flag, last_value, tmp_path):
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 def test_agents_beat_poor_data_and_the_bonus_parts_them(precision, tmp_path):
-    """The data holds the slider all over the place and earns about 22; holding it at 1 earns about 39."""
-    source = write_hdf5(
-        tmp_path / "poor.h5", **flat_arrays([e for i in range(30) for e in slider_episodes(10, i / 8 - 1.2, 40, i)])
-    )
+    """The data holds the slider all over the place and earns about 22; holding it at 1 earns about 39.
+
+    The logs also charge a little for the second coordinate. Were it free, agents would drift apart with no bonus.
+    """
+    arrays = flat_arrays([e for i in range(30) for e in slider_episodes(10, i / 8 - 1.2, 40, i)])
+    arrays["rewards"] -= 0.25 * abs(arrays["next_observations"][:, 1])
+    source = write_hdf5(tmp_path / "poor.h5", **arrays)
 
     def results(weight):
-        """Means over three seeds, since one run's result turns on rounding."""
+        """Means over six seeds, since one run's result turns on rounding."""
         settings = {"gamma": 0.8, "tau": 0.05, "learning_rate": 3e-3, "critic_diversity_weight": 0.1}
-        learners = [lit_qd.UB(3, 2, 32, 2, weight, **settings) for _ in range(3)]
+        learners = [lit_qd.UB(3, 2, 32, 2, weight, **settings) for _ in range(6)]
         runs = [
             train(ub, lit_qd.OfflineData(source, SLIDER, 64), tmp_path, 1200, seed, precision=precision).results
             for seed, ub in enumerate(learners)

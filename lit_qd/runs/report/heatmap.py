@@ -15,13 +15,13 @@ def heatmap(results: dict[str, Any]) -> Figure:
     views, shares = list(combinations(measures, min(2, len(measures)))), grid["shares"]
     figure, panels = panels_of(len(views), 3, 5, 4)
     for panel, view in zip(panels, views):
-        edges = [np.linspace(*grid["ranges"][name], grid["cells"] + 1) for name in view]
+        edges = [np.linspace(low, high, grid["cells"] + 1) for low, high in map(grid["ranges"].get, view)]
         places = [np.digitize(measures[name], each[1:-1]) for name, each in zip(view, edges)]
         best = np.full([grid["cells"]] * len(view), np.nan)
         np.fmax.at(best, tuple(places), shares)
         mesh = panel.pcolormesh(*[*edges, [0, 1]][:2], np.atleast_2d(best.T), vmin=min(shares), vmax=max(shares))
-        for label, name in zip((panel.set_xlabel, panel.set_ylabel), view):
-            label(name, parse_math=False)
+        for axis, name in zip((panel.xaxis, panel.yaxis), view):
+            axis.set_label_text(name, parse_math=False)
         panel.yaxis.set_visible(len(view) > 1)
     figure.colorbar(mesh, ax=panels, label="checked share")
     return figure
