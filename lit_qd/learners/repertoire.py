@@ -28,7 +28,10 @@ MOST_MEASURES = 3  # Beyond that a hundred agents fill next to nothing of a grid
 EASING = 0.5  # Standard deviations short of its target within which a candidate's force fades.
 BATCH = 96  # Blends that are played at once.
 SEARCH_STEPS, MOST_SEARCH_EPISODES = 6000, 32  # For each blend. The check plays ten times as many steps.
-ISO_SIGMA, LINE_SIGMA = 0.08, 0.4  # Of the variation. The measures are nearly linear in a blend, so lines serve best.
+# The share of return that the search gives up to move an elite from its cell's edge to its centre. Elites would
+# otherwise crowd at the edges nearest to the best policy, where the least error puts them in a neighbour's cell.
+CENTRING = 0.05
+ISO_SIGMA, LINE_SIGMA = 0.15, 0.7  # Of the variation. The measures are nearly linear in a blend, so lines serve best.
 
 
 class Repertoire(ResidualLearner):
@@ -147,8 +150,10 @@ class Repertoire(ResidualLearner):
         )
         for _ in range(self.generations):
             gains, features, passes = self.try_blends(proposed)
+            off_centre = (2 * ((features + self.reach) / self.cell_width % 1) - 1).square().sum(1)
             if passes.any():
-                archive.add(*(each[passes].cpu().numpy() for each in (proposed, gains, features)))
+                entries = proposed, gains - CENTRING * off_centre, features
+                archive.add(*(each[passes].cpu().numpy() for each in entries))
             proposed = torch.tensor(emitter.ask()).to(alone)
         elites = archive.data()
         order = torch.tensor(elites["objective"]).argsort(descending=True, stable=True)
