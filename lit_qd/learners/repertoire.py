@@ -65,8 +65,8 @@ class Repertoire(ResidualLearner):
             model_updates: As in AnchoredUB.
         """
         super().__init__(max_return_loss, hidden_size, horizon, imagined_episodes, learning_rate, model_updates)
-        require_range(2, cells=cells)
-        require_range(1, max_agents=max_agents, generations=generations)
+        require_range(2, cells=cells, max_agents=max_agents)
+        require_range(1, generations=generations)
         require_positive(cell_width=cell_width)
         self.cells, self.cell_width, self.max_agents, self.generations = cells, cell_width, max_agents, generations
 
@@ -157,12 +157,9 @@ class Repertoire(ResidualLearner):
             proposed = torch.tensor(emitter.ask()).to(alone)
         elites = archive.data()
         order = torch.tensor(elites["objective"]).argsort(descending=True, stable=True)
-        spread = (
-            most_spread(torch.tensor(elites["measures"])[order], self.max_agents - 1, self.reach)
-            if len(order)
-            else order
-        )
-        return torch.cat([alone[:1], torch.tensor(elites["solution"])[order[spread]].to(alone)])
+        if len(order) >= self.max_agents:
+            order = order[most_spread(torch.tensor(elites["measures"])[order], self.max_agents - 1, self.reach)]
+        return torch.cat([alone[:1], torch.tensor(elites["solution"])[order].to(alone)])
 
     def try_blends(self, blend: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each one's pessimistic gain over the clone, its mean features, and whether it is likely to pass the check."""

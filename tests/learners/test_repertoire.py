@@ -100,6 +100,13 @@ def test_one_measure_and_three_are_drawn(count, tmp_path):
     assert "Each coloured cell" in lit_qd.report(finished.run_dir, episodes=1).read_text("utf-8")
 
 
+def test_choices_fill_a_grid_too(tmp_path):
+    logs = lit_qd.load_dataset(flat_arrays(list(switch_data().episodes())), columns={"measures": {"side": "obs_1"}})
+    learner = tiny("Repertoire", generations=2, model_updates=900)
+    results = train(learner, lit_qd.OfflineData(logs, batch_size=128), tmp_path, 1000).results
+    assert len(learner(torch.randn(50, 2)).unique(dim=0)) == len(results["repertoire"]["shares"]) > 1
+
+
 def test_it_needs_measures_and_other_runs_hold_no_archive(run, tmp_path):
     for logs in lit_qd.OfflineData(switch_data()), data(dict.fromkeys("abcd", "obs_0"), 5):
         with pytest.raises(lit_qd.InputError, match="one to three measures"):

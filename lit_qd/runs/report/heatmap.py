@@ -19,7 +19,8 @@ def heatmap(results: dict[str, Any]) -> Figure:
         places = [np.digitize(measures[name], each[1:-1]) for name, each in zip(view, edges)]
         best = np.full([grid["cells"]] * len(view), np.nan)
         np.fmax.at(best, tuple(places), shares)
-        mesh = panel.pcolormesh(*[*edges, [0, 1]][:2], np.atleast_2d(best.T), vmin=min(shares), vmax=max(shares))
+        across, up, *_ = *edges, np.arange(2)
+        mesh = panel.pcolormesh(across, up, np.atleast_2d(best.T), vmin=min(shares), vmax=max(shares))
         for axis, name in zip((panel.xaxis, panel.yaxis), view):
             axis.set_label_text(name, parse_math=False)
         panel.yaxis.set_visible(len(view) > 1)
