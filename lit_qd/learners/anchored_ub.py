@@ -22,6 +22,7 @@ from lit_qd.world.check import WORTHWHILE, Check, check
 
 SPARE = 0.75  # Extra candidates for each agent that seeks to differ, to replace those that the check pulls back.
 OVERSHOOT = 1.2  # Times the spacing wanted, beyond which residuals shrink. A smaller excess is the check's own noise.
+SHRINKINGS = 3  # At most. Half a residual gives more than half the spacing, so one does not always suffice.
 
 
 class AnchoredUB(ResidualLearner):
@@ -94,8 +95,10 @@ class AnchoredUB(ResidualLearner):
             return
         outcome, error = self.check_candidates()
         # Training sees a slow state, such as a heading, too late to stop it. Spacing beyond that wanted is only risk.
-        spacing = pair_distances(outcome.features[self.choose(outcome)].cpu()).mean().item()
-        if spacing > OVERSHOOT * self.spacing:
+        for _ in range(SHRINKINGS):
+            spacing = pair_distances(outcome.features[self.choose(outcome)].cpu()).mean().item()
+            if not spacing > OVERSHOOT * self.spacing:  # It is NaN for one agent.
+                break
             differs = self.differs().flatten()
             shrunk, _ = self.check_candidates(outcome.scales * torch.where(differs, self.spacing / spacing, 1.0))
             outcome = shrunk.where(differs & (shrunk.scales > 0) & (shrunk.gains > outcome.gains - WORTHWHILE), outcome)
