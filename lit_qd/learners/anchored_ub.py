@@ -89,10 +89,8 @@ class AnchoredUB(ResidualLearner):
     def wanted_forces(self, features: Tensor, share: Tensor) -> Tensor:
         return spacing_force(features, self.spacing * share)
 
-    def conclude(self) -> None:
+    def make_agents(self) -> None:
         """Check the candidates in the held-out model, pull back those that fall short, and keep the most different."""
-        if self.phase(self.updates_made - 1) == "model":
-            return
         outcome, error = self.check_candidates()
         # Training sees a slow state, such as a heading, too late to stop it. Spacing beyond that wanted is only risk.
         for _ in range(SHRINKINGS):

@@ -110,10 +110,8 @@ class Repertoire(ResidualLearner):
         gaps = share * self.reach * self.directions - features
         return gaps / gaps.norm(dim=-1, keepdim=True).clamp_min(EASING)
 
-    def conclude(self) -> None:
+    def make_agents(self) -> None:
         """Search, check the elites, and keep the best in each cell. The first process's result holds for all."""
-        if self.phase(self.updates_made - 1) == "model":
-            return
         with frozen(self.policy, *self.worlds):
             self.blends.blend = blend = self.search()
             arguments = self.policy, self.blends, self.held_out_world, self.known, self.first_states()

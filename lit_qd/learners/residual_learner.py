@@ -335,6 +335,14 @@ class ResidualLearner(ModelLearner):
         spacing = distances.sum() / max(1, len(returns) * (len(returns) - 1))
         return {"policy/multiplier": self.spacing_weights(), "model/return_loss": loss, "model/spacing": spacing}
 
+    def conclude(self) -> None:
+        if self.phase(self.updates_made - 1) != "model":
+            self.make_agents()
+
+    def make_agents(self) -> None:
+        """Make checked agents from the trained candidates, and end with `keep_check`."""
+        raise NotImplementedError
+
     def first_states(self) -> Position:
         """[EPISODES], for the check."""
         return self.episodes.starts(torch.arange(EPISODES, device=self.forces.device))
