@@ -1,8 +1,8 @@
 """CLUE's unsupervised variant (Liu et al. 2023). This is a reconstruction from its abstract and the UB paper's summary,
 and has not been checked against CLUE's own text or code.
 
-k-means splits the data into M clusters. For each, a conditional VAE embeds state-action pairs and pulls the cluster's
-own to one point. An IQL agent is then paid for nearness to that point, and by default not for the task at all.
+k-means splits segments of the data into M clusters. For each, a conditional VAE embeds state-action pairs and pulls
+the cluster's own to one point. An IQL agent is then paid for nearness to that point, and by default not for the task.
 """
 
 from typing import Any
@@ -14,6 +14,7 @@ from lit_qd.datasets.profile import Profile
 from lit_qd.errors import Diverged, InputError, require_positive, require_range
 from lit_qd.functional.distributions import Gaussian
 from lit_qd.learners.iql import IQL
+from lit_qd.learners.segments import cluster_segments, nearest
 from lit_qd.networks.policies import Policy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import StackedMLP
@@ -22,26 +23,13 @@ from lit_qd.training.data.samplers import Sampler
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Transition
 
-CLUSTERED_ROWS, EXPERT_ROWS = 50_000, 4096
+EXPERT_ROWS = 4096
 EMBEDDING_WIDTH, EMBEDDING_BATCH = 128, 128
 ACTION_NOISE, CALIBRATION = 0.1, 0.1
 
 
-def k_means(points: Tensor, count: int, generator: torch.Generator, iterations: int = 50) -> Tensor:
-    """Each of [n, d] points' cluster, from a k-means++ start."""
-    centres = points[torch.randint(len(points), (1,), generator=generator)]
-    while len(centres) < count:
-        odds = torch.cdist(points, centres).amin(1).square() + 1e-12
-        centres = torch.cat([centres, points[torch.multinomial(odds, 1, generator=generator)]])
-    for _ in range(iterations):
-        labels = torch.cdist(points, centres).argmin(1)
-        sizes = labels.bincount(minlength=count)[:, None]
-        centres = (torch.zeros_like(centres).index_add_(0, labels, points) / sizes).where(sizes > 0, centres)
-    return labels
-
-
 class CLUE(IQL):
-    """One agent for each cluster of the data's steps. A reconstruction."""
+    """One agent for each cluster of the data's segments. A reconstruction."""
 
     experts: Tensor  # [M, EXPERT_ROWS, O + A], pairs from each cluster.
     everyone: Tensor  # [EXPERT_ROWS, O + A], pairs from all the data.
@@ -82,16 +70,12 @@ class CLUE(IQL):
     def setup_data(self, data: OfflineData) -> Sampler:
         """Cluster the data, in the same way for every seed, and keep a sample of each cluster."""
         generator = torch.Generator().manual_seed(0)
-        rows = torch.randperm(len(data.dataset), generator=generator)[:CLUSTERED_ROWS]
-        logged = self.population.scaling(data.dataset.rows(rows))
-        pairs = torch.cat([logged.obs, logged.action], 1)
-        points = torch.cat([pairs, logged.next_obs], 1)
-        points = (points - points.mean(0)) / (points.std(0, correction=0) + 1e-3)
-        labels = k_means(points, self.num_agents, generator)
+        segments, spread, centres = cluster_segments(data.dataset, self.population.scaling, self.num_agents, generator)
+        labels = nearest(segments.mean(1) / spread, centres)
         if len(labels.unique()) < self.num_agents:
-            raise InputError(f"The data has only {len(labels.unique())} distinct kinds of step; lower num_agents.")
-        draws = [pairs[labels == agent] for agent in range(self.num_agents)] + [pairs]
-        *experts, everyone = (draw[torch.arange(EXPERT_ROWS) % len(draw)] for draw in draws)
+            raise InputError(f"The data has only {len(labels.unique())} distinct kinds of segment; lower num_agents.")
+        draws = [segments[labels == agent].flatten(0, 1) for agent in range(self.num_agents)] + [segments.flatten(0, 1)]
+        *experts, everyone = (draw[torch.randint(len(draw), (EXPERT_ROWS,), generator=generator)] for draw in draws)
         self.register_buffer("experts", torch.stack(experts), persistent=False)
         self.register_buffer("everyone", everyone, persistent=False)
         return super().setup_data(data)

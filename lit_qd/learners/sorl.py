@@ -4,7 +4,8 @@ Clustering is expectation-maximisation over M cloned policies μ_m. Improvement 
 weighted by its responsibility p_m and each step by the exponential of its advantage.
 
 The original is for discrete actions. The continuous form is our own, since the UB paper does not describe its
-adaptation. In both, advantages come from IQL rather than a DQN, and the second stage starts from the first's weights.
+adaptation, and starts from k-means. In both, advantages come from IQL rather than a DQN, and the second stage starts
+from the first's weights.
 """
 
 import copy
@@ -19,6 +20,7 @@ from lit_qd.errors import InputError, require_positive, require_range
 from lit_qd.functional.values import advantage_weight
 from lit_qd.learners.iql import IQL
 from lit_qd.learners.rescaling import standardize
+from lit_qd.learners.segments import cluster_segments, nearest
 from lit_qd.networks.critics import chosen
 from lit_qd.networks.optim import polyak
 from lit_qd.networks.policies import BypassPolicy, PlainPolicy, Policy
@@ -37,6 +39,8 @@ class SORL(IQL):
     """One agent for each style that the data already holds."""
 
     actions = ("continuous", "discrete")
+    spread: Tensor  # Of the logs' clusters; see `Clusters`.
+    centres: Tensor
 
     def __init__(
         self, num_agents: int = 5, style_temperature: float = 0.1, clustering_updates: int | None = None, **kwargs: Any
@@ -79,6 +83,11 @@ class SORL(IQL):
             raise InputError(f"batch_size is {batch_size}; SORL draws {STEPS} steps a trajectory, so use a multiple.")
         if self.discrete:
             self.default_updates = math.ceil(DISCRETE_EPOCHS * len(data.dataset) / batch_size)
+        else:
+            generator = torch.Generator().manual_seed(0)
+            clusters = cluster_segments(data.dataset, self.population.scaling, self.num_agents, generator)
+            self.register_buffer("spread", clusters.spread, persistent=False)
+            self.register_buffer("centres", clusters.centres, persistent=False)
         return EpisodeSampler(data.dataset, batch_size, STEPS)
 
     def setup_schedule(self) -> None:
@@ -95,11 +104,11 @@ class SORL(IQL):
         log_probs = self.log_probs(self.population.policy, batch)  # [M, trajectories, STEPS]
         if phase == "clustering":
             _, logs = self.values.update(batch, batch.reward.sign() if self.profile.spaces.pixels else batch.reward)
-            share = self.responsibilities(log_probs.detach())
+            share = self.responsibilities(log_probs.detach(), batch)
             loss = self.clustering_loss(log_probs, share)
         else:
             with torch.no_grad():
-                share = self.responsibilities(self.log_probs(self.styles, batch))
+                share = self.responsibilities(self.log_probs(self.styles, batch), batch)
                 weight = advantage_weight(self.values.advantage(batch), self.inverse_temperature).view(-1, STEPS)
             log_probs = log_probs.clamp_min(math.log(1e-4)) if self.discrete else log_probs
             loss, logs = -(share * weight * log_probs).sum(0).mean(), {"policy/weight": weight}
@@ -113,13 +122,17 @@ class SORL(IQL):
             1, (-1, STEPS)
         )
 
-    def responsibilities(self, log_probs: Tensor) -> Tensor:
+    def responsibilities(self, log_probs: Tensor, batch: Transition) -> Tensor:
         """[M, trajectories, 1]. The original sums probabilities; densities are unbounded, so we average their logs."""
         if self.discrete:
             return log_probs.logsumexp(-1).softmax(0)[..., None]
-        # Cooled from 1 over half of the first stage. Cold from the start, whichever style fits first takes everything.
-        cooling = (2 * self.actor_optimizer.steps / self.first_stage).clamp_max(1)
-        share = (log_probs.mean(-1) / self.style_temperature**cooling).softmax(0)[..., None]
+        # The likelihoods take over from k-means in the second half of the first stage. Left to them from the start,
+        # whichever style fits first takes the others' trajectories too.
+        means = torch.cat([batch.obs, batch.action], 1).unflatten(0, (-1, STEPS)).mean(1) / self.spread
+        clustered = nearest(means, self.centres) == torch.arange(self.num_agents, device=means.device)[:, None]
+        progress = (2 * self.actor_optimizer.steps / self.first_stage - 1).clamp(0, 1)
+        likely = (log_probs.mean(-1) / self.style_temperature).softmax(0)
+        share = (progress * likely + (1 - progress) * clustered)[..., None]
         return (1 - SHARED) * share + SHARED / self.num_agents
 
     def clustering_loss(self, log_probs: Tensor, share: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """SORL, DiveOff, CLUE and the variants of UB: their maths, and that they find styles that are known to be there."""
 
 import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,8 +14,8 @@ import lit_qd
 from lit_qd.errors import Diverged, InputError
 from lit_qd.functional.distributions import Gaussian
 from lit_qd.functional.diversity import discrete_uniqueness, uniqueness
-from lit_qd.learners.clue import k_means
 from lit_qd.learners.diveoff import fixed_latents
+from lit_qd.learners.segments import SEGMENT_STEPS, k_means, nearest, segment_rows
 from lit_qd.rollouts.playing import rollout, run_episodes
 from lit_qd.types import Spaces
 from tests.helpers import (
@@ -85,7 +86,9 @@ def test_the_trained_discriminator_gives_u():
 def test_sorl_follows_its_losses(spaces, phase):
     sorl, batch = built(lit_qd.SORL(M, hidden_size=6), spaces), random_batch(64, spaces)
     sorl.first_stage = 8
-    sorl.actor_optimizer.steps.fill_(4)
+    sorl.actor_optimizer.steps.fill_(7)
+    means = torch.cat([batch.obs, batch.action.view(64, -1)], 1).view(2, 32, -1).mean(1)
+    sorl.spread, sorl.centres = torch.tensor(2.0), torch.stack([means[1] / 2, means[0] + 9, means[0] / 2])
     recorded = recorded_gradients(sorl, batch, phase)
     recorded.pop("values.optimizer", None)  # IQL's own test covers it.
 
@@ -96,13 +99,13 @@ def test_sorl_follows_its_losses(spaces, phase):
         return Normal(mean, log_std.exp()).log_prob(batch.action[rows]).sum(-1)
 
     loss, weights = 0, (3 * sorl.values.advantage(batch)[0].detach()).exp().clamp_max(100)
-    for rows in (slice(32), slice(32, 64)):
+    for rows, cluster in (slice(32), 2), (slice(32, 64), 0):
         own = log_probs(sorl.population.policy, rows)
         styles = (own if phase == "clustering" else log_probs(sorl.styles, rows)).detach()
         share = (
             styles.exp().sum(1) / styles.exp().sum()
             if spaces.action_choices
-            else 0.98 * (styles.mean(1) / 0.1).softmax(0) + 0.02 / M
+            else 0.98 * (0.75 * (styles.mean(1) / 0.1).softmax(0) + 0.25 * torch.eye(M)[cluster]) + 0.02 / M
         )
         if phase == "improvement":
             own = own.exp().clamp_min(1e-4).log() if spaces.action_choices else own
@@ -156,8 +159,19 @@ def test_diveoffs_population_is_a_grid_or_a_circle():
 
 def test_k_means_finds_separate_clouds():
     truth = torch.arange(300) % 3
-    labels = k_means(10 * torch.eye(3)[truth] + torch.randn(300, 3), 3, torch.Generator().manual_seed(0))
+    points = 10 * torch.eye(3)[truth] + torch.randn(300, 3)
+    labels = nearest(points, k_means(points, 3, torch.Generator().manual_seed(0)))
     assert len(set(zip(truth.tolist(), labels.tolist()))) == len(labels.unique()) == 3
+
+
+@given(st.lists(st.integers(1, 120), min_size=1, max_size=5))
+def test_a_segment_is_consecutive_steps_of_one_episode(lengths):
+    lengths = torch.tensor([*lengths, 60])
+    steps, episode = int(lengths.sum()), torch.arange(len(lengths)).repeat_interleave(lengths)
+    logs = Mock(episode_lengths=lengths, episode_starts=lengths.cumsum(0) - lengths, __len__=lambda _: steps)
+    rows = segment_rows(logs, torch.Generator().manual_seed(0))
+    assert (episode[rows] == episode[rows[:, :1]]).all() and len(rows.unique()) == steps
+    assert (rows.amax(1) - rows.amin(1) + 1 == lengths[episode[rows[:, 0]]].clamp_max(SEGMENT_STEPS)).all()
 
 
 def test_clue_pays_by_latent_distance_and_stops_when_that_collapses(slider_file, tmp_path):
@@ -202,9 +216,7 @@ def test_sorl_recovers_two_known_styles(tmp_path):
 
 
 def test_clues_agents_each_lean_to_one_known_style(tmp_path):
-    low, high = fit_styles(
-        "CLUE", 1200, tmp_path, num_agents=2, embedding_updates=600, inverse_temperature=20, gamma=0.5
-    )
+    low, high = fit_styles("CLUE", 1200, tmp_path, num_agents=2, embedding_updates=600)
     assert -1.3 < low < -0.3 and 0.3 < high < 1.3
 
 
