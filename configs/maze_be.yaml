@@ -4,13 +4,10 @@ model:
   class_path: Explorer
   init_args:
     reward: behavioral
-    raw_states: true
     hidden_size: 128
-    learning_rate: 0.0005
 data:
   env: litqd/LargeMaze-v0
   num_envs: 4
-  batch_size: 256
   eval_episodes: 0
 trainer:
   max_steps: 30000

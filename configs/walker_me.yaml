@@ -1,4 +1,5 @@
 # The UB paper's protocol on Walker2d medium + expert data. Every other setting is the paper's too, by default.
+# It takes about two days on two cores. walker_me_fast.yaml walks within minutes.
 model:
   class_path: UB
   init_args:

@@ -5,6 +5,7 @@ from typing import Any
 
 _LEARNERS = {
     "UB": "learners.ub",
+    "WarmStartUB": "learners.warm_start_ub",
     "AnchoredUB": "learners.anchored_ub",
     "Repertoire": "learners.repertoire",
     "DiscreteUB": "learners.discrete_ub",

@@ -102,7 +102,16 @@ class Checkpoint:
                     raise checkpoint.damaged("its seed is no number")
             case config if config:
                 raise checkpoint.damaged("its settings are not those of a run")
+        checkpoint._migrate()
         return checkpoint
+
+    def _migrate(self) -> None:
+        """An explorer stored before it had the setting `standardize` was trained without it."""
+        with self.decoding():
+            latest = self.config["model"]["init_args"] if self.config else {}
+            for settings in latest, *(stretch["model"] for stretch in self.provenance):
+                if "raw_states" in settings:
+                    settings.setdefault("standardize", False)
 
     @classmethod
     def read(cls, path: Path) -> Self:

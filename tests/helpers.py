@@ -130,6 +130,7 @@ def write_hdf5(path, **arrays):
 
 TINY = {
     "UB": {"num_agents": 3, "num_critics": 2, "hidden_size": 16},
+    "WarmStartUB": {"num_agents": 3, "num_critics": 2, "hidden_size": 16, "fade_updates": 30},
     "AnchoredUB": {"num_agents": 3, "hidden_size": 16, "horizon": 5, "imagined_episodes": 6, "model_updates": 30},
     "Repertoire": {"hidden_size": 16, "horizon": 5, "imagined_episodes": 6, "model_updates": 30},
     "DiscreteUB": {"hidden_size": 16, "uniqueness_weight": 1.0},

@@ -2,12 +2,15 @@
 
 The agent is URLB's DDPG: TD3's update, on critics that share their first layer and look three steps ahead. The
 intrinsic reward of a window's first state stands for the whole window. The dataset is every step taken.
+
+The defaults explore in minutes. `configs/walker_be.yaml` has the paper's sizes, and its distances.
 """
 
 from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lit_qd.datasets.profile import Profile
@@ -35,7 +38,8 @@ class Explorer(TD3):
     """Visits as much as it can, and keeps it all. Its run folder is a dataset."""
 
     online = True
-    default_updates = 248_000  # With the random start, 500 000 steps.
+    default_updates = 41_000  # With the random start, about 500 000 steps.
+    default_batch_size = 256
     sampler: Collector
 
     def __init__(
@@ -45,29 +49,50 @@ class Explorer(TD3):
         prelec_beta: float | None = None,
         renyi_q: float = 0.5,
         reward_scale: float | None = None,
-        representation_size: int = 512,
+        representation_size: int = 128,
         neighbours: int = 12,
         kth: bool = False,
-        raw_states: bool = False,
+        raw_states: bool = True,
+        standardize: bool = True,
         skills: int = 4,
         confusion_weight: float = -1.0,
+        hidden_size: int = 256,
+        gamma: float = 0.98,
+        tau: float = 0.02,
+        learning_rate: float = 5e-4,
         **kwargs: Any,
     ) -> None:
         """
         Args:
-            reward: ICM-APT with one of three entropies, RND, SMM, or uniformly random actions.
+            reward: APT with one of three entropies, RND, SMM, or uniformly random actions.
             prelec_alpha: α of the behavioral reward. Below 1 it is close to Shannon's; above, it favours rare states.
-            prelec_beta: Its β. By default (log M)^(1 − α), where M is the size of the representation.
+            prelec_beta: Its β. By default (log M)^(1 − α), where M is the size of a state or representation.
             renyi_q: The order of the renyi reward.
-            reward_scale: Multiplies the reward. By default β for the behavioral reward, and otherwise 1.
-            representation_size: Of ICM-APT's representation, and of RND's output.
-            neighbours: k, for ICM-APT.
-            kth: Use the distance to the k-th neighbour, as the poster writes it, instead of the mean over k.
-            raw_states: Measure distances between states, as the poster writes it, instead of representations.
+            reward_scale: Multiplies the reward. By default 1, and for the behavioral reward whatever makes it 1 at the
+                mean distance, or β where distances are not scaled.
+            representation_size: Of ICM's representation, and of RND's output.
+            neighbours: k, for APT.
+            kth: Use the distance to the k-th neighbour, as the paper writes it, instead of the mean over k.
+            raw_states: Measure distances between states, instead of between ICM's representations as URLB does.
+            standardize: Standardise the networks' inputs by the random start, and measure distances between states in
+                units of each coordinate's change. Without it, the coordinates with the largest numbers decide.
             skills: For SMM. Each is one agent of the saved population.
             confusion_weight: SMM's κ, on −log p(skill | state). URLB's code has +1.
+            hidden_size: Width of the hidden layers.
+            gamma: Discount.
+            tau: Rate at which the target critics follow.
+            learning_rate: Of the actor, the critics, ICM and RND.
         """
-        super().__init__(cloning_weight=0.0, rescale=False, **kwargs)
+        super().__init__(
+            hidden_size=hidden_size,
+            cloning_weight=0.0,
+            gamma=gamma,
+            tau=tau,
+            learning_rate=learning_rate,
+            rescale=False,
+            standardize=standardize,
+            **kwargs,
+        )
         require_choice(get_args(Reward), reward=reward)
         require_positive(prelec_alpha=prelec_alpha, renyi_q=renyi_q)
         require_positive(prelec_beta=1 if prelec_beta is None else prelec_beta)
@@ -96,19 +121,23 @@ class Explorer(TD3):
             return SMM(spaces, self.hidden_size, self.skills, self.confusion_weight)
         size = 0 if self.raw_states else self.representation_size
         beta = self.prelec_beta or conditioned_beta(self.prelec_alpha, size or max(2, spaces.obs_size))
-        if self.reward == "behavioral":
-            self.factor = self.reward_scale or beta  # The poster's reward drops this factor of its entropy.
+        scaled = self.raw_states and self.standardize
+        if self.reward == "behavioral":  # Left alone, its size spans orders of magnitude over α.
+            at_mean = behavioral_reward(torch.ones((), dtype=torch.float64), self.prelec_alpha, beta).item()
+            self.factor = self.reward_scale or (1 / max(at_mean, 1e-12) if scaled else beta)
         shapes: dict[str, Callable[[Tensor], Tensor]] = {
             "behavioral": lambda radius: behavioral_reward(radius, self.prelec_alpha, beta),
             "renyi": lambda radius: renyi_reward(radius, self.renyi_q),
             "shannon": shannon_reward,
         }
-        return APT(spaces, self.hidden_size, size, self.learning_rate, shapes[self.reward], self.neighbours, self.kth)
+        shape = shapes[self.reward]
+        return APT(spaces, self.hidden_size, size, self.learning_rate, shape, self.neighbours, self.kth, scaled)
 
     def setup_data(self, data: OnlineData) -> Collector:
         collector = data.collector(
-            self.population, self.default_batch_size, num_envs=2, random_steps=4000, n_steps=3, keep_physics=True
+            self.population, self.default_batch_size, num_envs=12, random_steps=8000, n_steps=3, keep_physics=True
         )
+        collector.standardizes = self.standardize and not self.updates_made  # Trained weights keep their units.
         if self.reward in ("behavioral", "renyi", "shannon") and (size := collector.batch_size) <= self.neighbours:
             raise InputError(f"batch_size is {size}; raise it above neighbours, which is {self.neighbours}.")
         self.yardstick: Yardstick | None = None

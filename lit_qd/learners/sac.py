@@ -30,6 +30,7 @@ class SAC(EDAC):
     online = True
     sampler: Collector
     default_updates = 1_000_000
+    quicker = ""
 
     def __init__(
         self,

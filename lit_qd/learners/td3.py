@@ -47,6 +47,7 @@ class TD3(Learner):
         tau: float = 0.01,
         learning_rate: float = 1e-4,
         rescale: bool = True,
+        standardize: bool = False,
     ) -> None:
         """
         Args:
@@ -57,6 +58,7 @@ class TD3(Learner):
             tau: Rate at which the target critics follow.
             learning_rate: Of the actor and the critics.
             rescale: Standardise observations, and scale rewards, if they are far from the size of dm_control's.
+            standardize: Standardise observations in any case. ExORL does not, but short runs need it.
         """
         super().__init__()
         require_range(1, hidden_size=hidden_size)
@@ -65,6 +67,7 @@ class TD3(Learner):
         require_positive(noise=noise, learning_rate=learning_rate)
         self.hidden_size, self.cloning_weight, self.noise = hidden_size, cloning_weight, noise
         self.gamma, self.tau, self.learning_rate, self.rescale = gamma, tau, learning_rate, rescale
+        self.standardize = standardize
 
     @property
     def actor(self) -> NoisyPolicy:
@@ -73,6 +76,8 @@ class TD3(Learner):
     def build(self, profile: Profile, scaling: Scaling) -> Policy:
         if self.rescale and profile.statistics:
             rescale_unusual(profile.statistics, scaling, CONTROL_REWARD)
+        if self.standardize and profile.statistics:
+            scaling.standardize(profile.statistics.obs_mean, profile.statistics.obs_std)
         return self.build_networks(profile, skills=1, shared_trunk=False)
 
     def build_networks(self, profile: Profile, skills: int, shared_trunk: bool) -> NoisyPolicy:

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lit_qd.datasets.dataset import Dataset
 from lit_qd.datasets.profile import Profile
 from lit_qd.errors import InputError, require_positive, require_range
 from lit_qd.functional.distributions import Gaussian
@@ -38,6 +39,7 @@ class UB(Learner):
     """Unique Behavior on ensemble critics, with the paper's settings."""
 
     default_updates = 3_000_000
+    quicker = "--model=WarmStartUB, as in configs/walker_me_fast.yaml, needs far fewer updates."
 
     def __init__(
         self,
@@ -87,6 +89,11 @@ class UB(Learner):
         self.standardize, self.descriptors = standardize, descriptors
         self.steering = Descriptors(descriptors or [], num_agents)
 
+    @property
+    def bonus_weight(self) -> float:
+        """λ, in units of the scaled reward."""
+        return self.uniqueness_weight
+
     def build(self, profile: Profile, scaling: Scaling) -> GaussianPolicy:
         if self.rescale and profile.statistics:
             rescale_unusual(profile.statistics, scaling)
@@ -103,15 +110,17 @@ class UB(Learner):
         return actors
 
     def setup_data(self, data: OfflineData) -> Sampler:
-        bonuses = self.steering.bonuses(data.dataset) if self.descriptors else None
-        return UniformSampler(data.dataset, self.batch_size_for(data), tags=bonuses)
+        return UniformSampler(data.dataset, self.batch_size_for(data), tags=self.descriptor_bonuses(data.dataset))
+
+    def descriptor_bonuses(self, dataset: Dataset) -> Tensor | None:
+        return self.steering.bonuses(dataset) if self.descriptors else None
 
     def update(self, batch: Batch, phase: str) -> Logs:
         """Take one step of Algorithm 1 for all agents at once."""
         temperature = self.log_temperature[0].detach().exp()  # [M, 1]
         target, bonus_logs = self.td_target(batch, temperature)
 
-        actor_loss, entropy = self.actor_loss(batch.obs, temperature)
+        actor_loss, entropy = self.actor_loss(batch, temperature)
         actor_gradients = self.actor_optimizer.gradients(actor_loss.sum())
         critic_loss, critic_logs = self.critic_loss(batch, target)
 
@@ -139,21 +148,21 @@ class UB(Learner):
             value = value - temperature * policies.squashed_log_prob(raw)
         bonus, logs = self.bonus(batch, policies, raw)
         reward = batch.reward + batch.tags.T if isinstance(batch, Tagged) else batch.reward
-        return reward + (1 - batch.terminated) * (self.uniqueness_weight * bonus + self.gamma * value), logs
+        return reward + (1 - batch.terminated) * (self.bonus_weight * bonus + self.gamma * value), logs
 
     def bonus(self, batch: Batch, policies: Gaussian, raw: Tensor) -> tuple[Tensor, Logs]:
         """U [M, B] for each agent's pre-tanh action `raw` at the next states."""
         bonus = uniqueness(policies, raw)
         return bonus, {"policy/uniqueness": bonus}
 
-    def actor_loss(self, obs: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
+    def actor_loss(self, batch: Batch, temperature: Tensor) -> tuple[Tensor, Tensor]:
         """Each agent's loss and entropy, both [M]."""
-        policies: Gaussian = self.population.policy(obs)
+        policies: Gaussian = self.population.policy(batch.obs)
         raw = policies.sample()
         log_prob = policies.squashed_log_prob(raw)  # [M, B]
-        loss = temperature * log_prob - self.critics(obs, raw.tanh()).min(1).values
+        loss = temperature * log_prob - self.critics(batch.obs, raw.tanh()).min(1).values
         if self.actor_bonus:
-            loss = loss - self.uniqueness_weight * uniqueness(policies, raw)
+            loss = loss - self.bonus_weight * uniqueness(policies, raw)
         return loss.mean(-1), -log_prob.detach().mean(-1)
 
     def critic_loss(self, batch: Batch, target: Tensor) -> tuple[Tensor, Logs]:
@@ -178,5 +187,5 @@ class UB(Learner):
         # Entropy lies between its target, −A, and that of uniform actions. Values still hold what it paid earlier,
         # when the temperature was nearer its start of 1.
         entropy = max(logs["policy/temperature"], 1.0) * self.profile.spaces.action_size * self.backup_entropy
-        bonuses = entropy * math.log(2) + self.uniqueness_weight * math.log(self.num_agents)
+        bonuses = entropy * math.log(2) + self.bonus_weight * math.log(self.num_agents)
         return self.discounted_range(self.gamma, entropy + self.steering.weight, bonuses + self.steering.weight)

@@ -1,7 +1,7 @@
-"""ICM-APT (Liu and Abbeel 2021, as in URLB): reward the distance R from a state to its neighbours in the batch.
+"""APT (Liu and Abbeel 2021): reward the distance R from a state to its neighbours in the batch.
 
-R is measured between representations, which forward and inverse dynamics models shape. The Shannon, Rényi and
-Behavioral rewards differ only in the function they apply to it. Unlike URLB, a state is not its own neighbour.
+R is measured between states, or as in URLB between representations that forward and inverse dynamics models shape. The
+Shannon, Rényi and Behavioral rewards differ only in the function they apply to it. A state is not its own neighbour.
 """
 
 import math
@@ -14,6 +14,8 @@ from lit_qd.networks.stacked import StackedMLP, Trunk
 from lit_qd.online.reward import IntrinsicReward
 from lit_qd.training.optim import Adam
 from lit_qd.types import Logs, Spaces, Window
+
+MOST_STRETCH = 20  # A coordinate's unit is at least its standard deviation over this, so that none decides R alone.
 
 
 def shannon_reward(radius: Tensor) -> Tensor:
@@ -42,8 +44,21 @@ def neighbour_radius(points: Tensor, k: int, kth: bool) -> Tensor:
     return nearest[:, -1] if kth else nearest.mean(-1)
 
 
+def in_units_of_change(obs: Tensor, next_obs: Tensor) -> Tensor:
+    """States [B, O], with each coordinate divided by its root mean square change, and 0 if it never changes.
+
+    Distance then grows with the time needed to cover it. In units of standard deviation, the many coordinates that
+    change at every step, such as velocities and forces, drown the few that say where the body is.
+    """
+    change = (next_obs - obs).square().mean(0).sqrt()
+    return torch.where(change > 0, obs / change.maximum(obs.std(0) / MOST_STRETCH), 0)
+
+
 class APT(IntrinsicReward):
-    """`shape` turns R into the reward. With a representation `size` of 0, R is measured between raw states."""
+    """`shape` turns R into the reward. With a representation `size` of 0, R is measured between states.
+
+    If those are `scaled`, they are in units of their change, and R is divided by its mean over the batch.
+    """
 
     def __init__(
         self,
@@ -54,9 +69,10 @@ class APT(IntrinsicReward):
         shape: Callable[[Tensor], Tensor],
         k: int,
         kth: bool,
+        scaled: bool,
     ) -> None:
         super().__init__()
-        self.size, self.shape, self.k, self.kth = size, shape, k, kth
+        self.size, self.shape, self.k, self.kth, self.scaled = size, shape, k, kth, scaled
         if size:
             self.trunk = Trunk(1, spaces.obs_size, size)
             self.predictor = StackedMLP(1, size + spaces.action_size, size, hidden_size, 1, wide_head=True).orthogonal()
@@ -66,9 +82,14 @@ class APT(IntrinsicReward):
     def forward(self, batch: Window) -> tuple[Tensor, Logs]:
         logs = self.learn(batch) if self.size else {}
         with torch.no_grad():
-            points = self.trunk(batch.obs[None])[0].to(batch.obs.dtype) if self.size else batch.obs
-            radius = neighbour_radius(points, self.k, self.kth)
-        return self.shape(radius), logs | {"reward/mean_radius": radius, "reward/max_radius": radius.amax()}
+            radius = neighbour_radius(self.points(batch), self.k, self.kth)
+        reward = self.shape(radius / radius.mean().clamp_min(1e-12) if self.scaled else radius)
+        return reward, logs | {"reward/mean_radius": radius, "reward/max_radius": radius.amax()}
+
+    def points(self, batch: Window) -> Tensor:
+        if self.size:
+            return self.trunk(batch.obs[None])[0].to(batch.obs.dtype)
+        return in_units_of_change(batch.obs, batch.next_obs) if self.scaled else batch.obs
 
     def learn(self, batch: Window) -> Logs:
         """Both errors are norms, not squares, and nothing is detached."""

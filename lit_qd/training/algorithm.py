@@ -29,6 +29,7 @@ class Algorithm:
     default_updates = 1_000_000
     default_batch_size = 256
     eager_phases: tuple[str, ...] = ()  # Phases that are never compiled.
+    quicker = ""  # What to try instead, which a run of many hours says at its start.
     first_stage = 0  # Updates that only prepare for the rest. A run that stops within them has not finished.
 
     # Set by the base.

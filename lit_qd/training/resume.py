@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from lit_qd.training.learner import Learner
 
 Stretch = dict[str, Any]
-_SPENT_AT_THE_START = "data.num_envs", "data.random_steps"
+_SPENT_AT_THE_START = "data.num_envs", "data.random_steps", "model.standardize"
 
 
 def stretch(config: dict[str, Any], sources: list[dict[str, Any]], precision: str | None, devices: int) -> Stretch:

@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import subprocess
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from tqdm import tqdm
 
 import lit_qd
 from lit_qd.cli.main import main
@@ -35,7 +37,7 @@ def test_every_shipped_config_runs_from_any_folder(config, cli, monkeypatch):
         options.append("--data.random_steps=50")
     if "record" in config:
         options.append("--model.record_steps=50")
-    if env := {"atari.yaml": PIXEL_SWITCH, "walker_be_td3.yaml": "dm_control/walker-stand-v0"}.get(config):
+    if env := "dm_control/walker-stand-v0" if "td3" in config else {"atari.yaml": PIXEL_SWITCH}.get(config):
         options.append(f"--data.sources={lit_qd.record('random', 'logs', 1, env=env)}")
     printed = cli("fit", "--config", f"configs/{config}", "--data.eval_episodes=1", *options)
     (run,) = Path("runs").iterdir()
@@ -147,3 +149,16 @@ def test_a_run_in_a_process_of_its_own_prints_no_warning(slider_file):
 def test_progress_shows_the_rate_and_the_time_left(slider_file, capsys):
     main(["fit", f"--data.sources={slider_file}", "--model.hidden_size=4", "--trainer.max_steps=20"])
     assert re.search(r"100% 20/20 \[ *[\d.]+ updates/s, 00:00 left\]", capsys.readouterr().err)
+
+
+def test_a_long_run_says_so_once_and_names_the_quicker_learner(slider_file, capsys, monkeypatch):
+    monkeypatch.setattr("lit_qd.training.callbacks.progress.TIMED_SECONDS", 0)
+    options = ["fit", f"--data.sources={slider_file}", "--model.hidden_size=4", "--trainer.max_steps=20"]
+    main(options)
+    assert "hours" not in capsys.readouterr().err
+    monkeypatch.setattr("lit_qd.training.callbacks.progress.LONG_SECONDS", 0)
+    main(options)
+    assert len(re.findall(r"takes about \d+ hours\. --model=WarmStartUB", capsys.readouterr().err)) == 1
+    monkeypatch.setattr(tqdm, "__init__", functools.partialmethod(tqdm.__init__, disable=True))  # As TQDM_DISABLE does.
+    main(options)
+    assert "hours" not in capsys.readouterr().err

@@ -42,6 +42,7 @@ STAGES = {
     "CLUE": "embedding_updates",
 }
 CASES = {name: (name, {STAGES[name]: 3} if name in STAGES else {}, None) for name in LEARNERS} | {
+    "icm": ("Explorer", {"raw_states": False}, None),
     **{reward: ("Explorer", {"reward": reward}, None) for reward in ("renyi", "rnd", "smm", "random")},
     "steered": ("UB", {"descriptors": [{"agent": 0, "path": [[0, 0], [1, 1]]}]}, None),
     "exorl": ("CQL", {"preset": "exorl"}, None),

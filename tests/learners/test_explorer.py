@@ -54,14 +54,21 @@ def test_windows_stay_inside_their_episode():
 def test_it_covers_more_than_random_actions(reward, tmp_path):
     def entropy(reward):
         torch.manual_seed(0)
-        raw = reward != "rnd"
-        learner = tiny(
-            "Explorer", reward=reward, raw_states=raw, hidden_size=32, learning_rate=3e-3, gamma=0.9, tau=0.05
-        )
+        learner = tiny("Explorer", reward=reward, hidden_size=64)
         data = lit_qd.OnlineData(SLIDER, 4, 400, batch_size=64, eval_episodes=0)
-        return train(learner, data, tmp_path, 900).results["coverage_entropy"]
+        return train(learner, data, tmp_path, 1200).results["coverage_entropy"]
 
     assert entropy(reward) > entropy("random") + 0.25
+
+
+def test_observations_are_standardised_by_the_random_start_and_only_once(tmp_path):
+    first = explore(tmp_path, 5, "Pendulum-v1")
+    learner = first.lightning_module
+    start = learner.population.scaling.obs(torch.from_numpy(learner.sampler.replay.steps.rows[:51, :3]))
+    assert start.mean(0).abs().max() < 1e-4 and (start.std(0, correction=0) - 1).abs().max() < 1e-4
+    later = lit_qd.Explorer.from_run(first.run_dir)
+    train(later, tiny_data(later, None, env="Pendulum-v1", eval_episodes=0), tmp_path, 5, seed=1)
+    assert_identical(later.population.scaling.state_dict(), learner.population.scaling.state_dict())
 
 
 @pytest.mark.parametrize("reward", ["behavioral", "rnd", "smm", "random"])

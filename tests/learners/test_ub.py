@@ -10,7 +10,17 @@ import lit_qd
 from lit_qd.datasets.profile import Profile
 from lit_qd.training.optim import Adam
 from lit_qd.types import Spaces, Transition
-from tests.helpers import SLIDER, flat_arrays, plain, slider_episodes, train, write_hdf5
+from tests.helpers import (
+    SLIDER,
+    built,
+    flat_arrays,
+    plain,
+    random_batch,
+    recorded_gradients,
+    slider_episodes,
+    train,
+    write_hdf5,
+)
 
 M, N, B, O, A = 3, 4, 7, 5, 2  # noqa: E741
 
@@ -165,3 +175,26 @@ def test_defaults_are_the_papers():
     ]  # fmt: skip
     assert ub.critics.net.weights[0].abs().max().item() == pytest.approx(1 / math.sqrt(23), rel=1e-3)
     assert (ub.uniqueness_weight, ub.gamma, ub.tau, ub.learning_rate) == (1, 0.99, 0.005, 3e-4)
+
+
+@pytest.mark.parametrize(("steps", "weight"), [(0, 10), (1000, 4.75), (5000, 3)])
+def test_the_warm_start_adds_a_fading_cloning_term_to_the_actors_loss_alone(steps, weight):
+    spaces = Spaces(O, [-1.0] * A, [1.0] * A)
+    warm, batch = built(lit_qd.WarmStartUB(num_agents=M, num_critics=N, hidden_size=6), spaces), random_batch(B, spaces)
+    ub = built(lit_qd.UB(M, N, 6, uniqueness_weight=0.15, actor_bonus=True), spaces)
+    ub.load_state_dict(warm.state_dict())
+    warm.actor_optimizer.steps.fill_(steps)
+    recorded, expected = recorded_gradients(warm, batch), recorded_gradients(ub, batch)
+    actors = warm.population.policy.net
+    distance = sum(((plain(actors, m, batch.obs)[:, :A].tanh() - batch.action) ** 2).sum(1).mean() for m in range(M))
+    added = warm.actor_optimizer.gradients(weight * distance)
+    expected["actor_optimizer"] = tuple(map(torch.add, expected["actor_optimizer"], added))
+    torch.testing.assert_close(recorded, expected)
+
+
+def test_the_warm_start_is_as_good_as_the_better_half_of_the_logs_within_a_short_run(tmp_path):
+    """Half of the episodes hold the slider at 1 and earn 36, and half at −1 and earn 4."""
+    arrays = flat_arrays(slider_episodes(60) + slider_episodes(60, goal=-1, seed=1))
+    learner = lit_qd.WarmStartUB(num_agents=2, num_critics=4, hidden_size=32)
+    results = train(learner, lit_qd.OfflineData(arrays, SLIDER, 64), tmp_path, 600).results
+    assert results["worst_return"] > 0.95 * np.mean([episode.reward.sum() for episode in slider_episodes(60)])

@@ -8,7 +8,7 @@ from torch.distributions import Normal, kl_divergence
 
 import lit_qd
 from lit_qd.functional.entropy import conditioned_beta
-from lit_qd.online.apt import behavioral_reward, neighbour_radius, renyi_reward, shannon_reward
+from lit_qd.online.apt import behavioral_reward, in_units_of_change, neighbour_radius, renyi_reward, shannon_reward
 from lit_qd.types import Spaces, Window
 from tests.helpers import assert_gradients, built, plain, random_batch, recorded_gradients
 
@@ -55,7 +55,8 @@ def test_neighbours_exclude_a_point_itself_but_not_its_twin():
 
 
 def explorer(reward, **settings):
-    learner = built(lit_qd.Explorer(reward, hidden_size=6, representation_size=4, neighbours=3, **settings), SPACES)
+    sizes = {"hidden_size": 6, "representation_size": 4, "neighbours": 3}
+    learner = built(lit_qd.Explorer(reward, gamma=0.99, **sizes, **settings), SPACES)
     return learner, Window(
         *random_batch(B, SPACES), 1 + torch.arange(B) % 3, torch.arange(B) % learner.intrinsic.skills
     )
@@ -82,7 +83,7 @@ def ddpg_losses(learner, batch, reward, skill=None):
 
 
 def test_icm_apt_follows_its_losses():
-    learner, batch = explorer("behavioral", prelec_alpha=2)
+    learner, batch = explorer("behavioral", prelec_alpha=2, raw_states=False)
     recorded, apt = recorded_gradients(learner, batch), learner.intrinsic
     here, there = (
         torch.layer_norm(
@@ -95,6 +96,30 @@ def test_icm_apt_follows_its_losses():
     radius = (here[:, None] - here).norm(dim=-1).sort().values[:, 1:4].mean(1)
     reward = behavioral_reward(radius, 2, 1 / math.log(4)) / math.log(4)
     assert_gradients(learner, recorded, intrinsic__optimizer=loss, **ddpg_losses(learner, batch, reward))
+
+
+def test_the_default_reward_follows_its_formula():
+    learner, batch = explorer("behavioral", prelec_alpha=2)
+    recorded, beta = recorded_gradients(learner, batch), 1 / math.log(O)
+    points = batch.obs / ((batch.next_obs - batch.obs) ** 2).mean(0) ** 0.5
+    radius = (points[:, None] - points).norm(dim=-1).sort().values[:, 1:4].mean(1)
+    at_mean = math.exp(-beta * math.log(2) ** 2) * math.log(2) ** 2
+    reward = behavioral_reward(radius / radius.mean(), 2, beta) / at_mean
+    assert_gradients(learner, recorded, **ddpg_losses(learner, batch, reward))
+
+
+@given(st.lists(st.floats(1e-3, 1e3), min_size=O, max_size=O))
+def test_the_default_reward_is_the_same_in_any_units(units):
+    learner, batch = explorer("behavioral")
+    units = torch.tensor(units).double()
+    converted = batch._replace(obs=batch.obs * units + 5, next_obs=batch.next_obs * units + 5)
+    torch.testing.assert_close(learner.intrinsic(converted)[0], learner.intrinsic(batch)[0])
+
+
+def test_slow_coordinates_count_most_and_fixed_ones_not_at_all():
+    obs = torch.tensor([-1.0, 0, 1])[:, None].expand(3, 4)
+    points = in_units_of_change(obs, obs + torch.tensor([2, 0.25, 1e-4, 0]))
+    assert points[-1].tolist() == pytest.approx([0.5, 4, 20, 0])
 
 
 def test_rnd_follows_its_losses_and_keeps_the_variance_of_all_errors():

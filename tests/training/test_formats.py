@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import lit_qd
+from lit_qd.checkpoint import Checkpoint
 from lit_qd.cli.main import main
 from tests.helpers import ROOT, SLIDER, flat_arrays, slider_episodes, tiny, tiny_data, train
 
@@ -51,7 +52,8 @@ def test_a_run_of_the_replaced_quick_learner_says_that_it_cannot_go_on(tmp_path,
 
 @pytest.mark.parametrize("name", [name for name in ACTIONS if name != "AnchoredUB"])
 def test_a_version_2_run_goes_on_as_it_would_have(name, tmp_path):
-    run, learner = shutil.copytree(STORED / name, tmp_path / "run"), tiny(name)
+    run = shutil.copytree(STORED / name, tmp_path / "run")
+    learner = getattr(lit_qd, name)(**Checkpoint.read(run / "checkpoints/last.ckpt").config["model"]["init_args"])
     data = tiny_data(learner, flat_arrays(slider_episodes(20)))
     trainer = train(learner, data, tmp_path, 60, ckpt_path=run, val_check_interval=20, log_every_n_steps=20)
     assert learner([[0.3, -1.0]]).flatten().tolist() == pytest.approx(ACTIONS[name][1], 1e-3)

@@ -14,6 +14,8 @@ from benchmarks.timing import WALKER, Wanted, apart, command, fit, header, row
 
 PRECISIONS = "bf16-mixed", "32-true"
 LENGTH = 50 if torch.cuda.is_available() else 1  # A GPU needs that many times the updates for a steady figure.
+URLB_MODEL = {"raw_states": False, "standardize": False, "representation_size": 512}
+URLB_DATA = {"env": "dm_control/walker-walk-v0", "num_envs": 2, "random_steps": 4000}
 
 
 class Case(NamedTuple):
@@ -33,7 +35,7 @@ class Case(NamedTuple):
 
 
 def _cases(root: Path) -> dict[str, Case]:
-    """Each learner at its default size. Of one with stages, the stage that takes most of its time."""
+    """Each learner at its published size. Of one with stages, the stage that takes most of its time."""
     return {
         "IQL": Case("IQL", 256, 256, 1500),
         "CQL": Case("CQL", 256, 256, 150),
@@ -51,7 +53,7 @@ def _cases(root: Path) -> dict[str, Case]:
         "DiveOff": Case("DiveOff", 256, 256, 800, {"vae_updates": 0}),
         "SORL": Case("SORL", 256, 256, 800, {"clustering_updates": 10**6}),
         "CLUE": Case("CLUE", 256, 256, 400, {"embedding_updates": 1}),
-        "Explorer": Case("Explorer", 1024, 1024, 50, data={"env": "dm_control/walker-walk-v0"}),
+        "Explorer": Case("Explorer", 1024, 1024, 50, URLB_MODEL, URLB_DATA),
     }
 
 

@@ -19,7 +19,12 @@ class Collector(Sampler):
 
     If the policy has several agents, each episode is played by one of them, drawn uniformly. With `n_steps`, batches
     are windows of up to so many steps.
+
+    Attributes:
+        standardizes: Whether the population's observations are standardised by those of the random start.
     """
+
+    standardizes = False
 
     def __init__(
         self,
@@ -48,10 +53,17 @@ class Collector(Sampler):
         return super().settings() | {"num_envs": self.num_envs, "random_steps": self.random_steps}
 
     def draw(self) -> Batch:
-        while self.replay.size < self.random_steps:
-            self._step(at_random=True)
+        if self.replay.size < self.random_steps:
+            self._start_at_random()
         self._step()
         return self.replay.sample(self.batch_size, self.replay_size, self.n_steps)
+
+    def _start_at_random(self) -> None:
+        while self.replay.size < self.random_steps:
+            self._step(at_random=True)
+        if self.standardizes:
+            obs = self.replay.columns(self.replay.steps.rows)[0]
+            self.population.scaling.standardize(obs.mean(0, np.float64).tolist(), obs.std(0, np.float64).tolist())
 
     def _step(self, at_random: bool = False) -> None:
         envs, replay, population, everyone = self.envs, self.replay, self.population, range(self.num_envs)

@@ -24,10 +24,10 @@ class OnlineData(DataModule):
         """
         Args:
             env: A Gymnasium id with continuous actions. In Python also an environment, or a function that makes one.
-            num_envs: Copies of the environment, and so steps taken for each update. By default 1 for SAC, and 2 for
+            num_envs: Copies of the environment, and so steps taken for each update. By default 1 for SAC, and 12 for
                 the Explorer.
             random_steps: Steps of uniformly random actions before the first update. By default 10 000 for SAC, and
-                4000 for the Explorer.
+                8000 for the Explorer.
             replay_size: Batches come from this many of the latest steps. All steps are kept.
             batch_size: Transitions in each update. By default, the learner's published number.
             eval_episodes: Episodes in each evaluation; 0 plays none.

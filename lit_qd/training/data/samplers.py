@@ -73,9 +73,15 @@ class WeightedSampler(UniformSampler):
     """
 
     def __init__(
-        self, dataset: Dataset, batch_size: int, weights: Tensor, count: int, allowed: Tensor | None = None
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        weights: Tensor,
+        count: int,
+        allowed: Tensor | None = None,
+        tags: Tensor | None = None,
     ) -> None:
-        super().__init__(dataset, batch_size)
+        super().__init__(dataset, batch_size, tags)
         if allowed is not None:
             self._tables["allowed"], weights = allowed, weights[allowed]
         self._tables["cumulative"], self.count = (weights.double() / weights.sum()).cumsum(0)[:-1], count
