@@ -3,7 +3,7 @@
 python tools/compare_bonuses.py --seeds 1 2 3 4 5
 
 Forking removes the differences between seeds, which are as large as the effect. Finished runs are kept under --root and
-not repeated, so several processes can share the seeds.
+not repeated, so several processes can share the seeds. It needs SciPy.
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """Datasets that need no download: they are rolled out from policies that ship in the package, or simple ones."""
 
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +14,15 @@ from lit_qd.envs.task import Task
 from lit_qd.errors import InputError
 from lit_qd.networks.population import Population
 from lit_qd.rollouts.playing import run_episodes
-from lit_qd.rollouts.recording import FIRST_SEED, record_population
+from lit_qd.rollouts.recording import FIRST_SEED, play_steps
 from lit_qd.types import Episode
 
 NAMESPACE = "litqd/"
 STEPS = 500_000  # Half of a D4RL file, so that two datasets are recorded within a minute on two cores.
+REPLAY_STEPS = 200_000  # As in D4RL, the steps until a run reaches its medium policy are fewer.
 POLICIES = {
-    f"{NAMESPACE}{body}/{quality}-v0": Path(__file__).with_name("policies") / f"{body}-{quality}.ckpt"
-    for body in ("walker2d", "hopper", "halfcheetah")
-    for quality in ("medium", "expert")
+    f"{NAMESPACE}{path.stem.replace('-', '/', 1)}-v0": path
+    for path in sorted(Path(__file__).with_name("policies").glob("*.ckpt"))
 }
 MAZE_PLAY = f"{NAMESPACE}maze/play-v0"
 MAZE_EPISODES, MAZE_EPISODE_STEPS = 500, 400
@@ -39,8 +40,11 @@ def record(name: str, path: Path) -> None:
     stored = Checkpoint.read(POLICIES[name])
     profile = Profile.from_dict(stored.profile)
     assert profile.task is not None
-    recording = Recording(name, profile.task, profile.references, "Sampled from a SAC policy that ships with lit_qd.")
-    record_population(Population.from_state(stored.population), recording, path, STEPS)
+    recording = Recording(name, profile.task, profile.references, "Sampled from SAC policies that ship with lit_qd.")
+    population, steps = Population.from_state(stored.population), REPLAY_STEPS if "replay" in name else STEPS
+    # Each policy gets as many steps, however soon it falls.
+    share, agents = steps // population.num_agents, range(population.num_agents)
+    recording.write(path, chain.from_iterable(play_steps(population.agent(m), recording, share, m) for m in agents))
 
 
 def _wander() -> list[Episode]:

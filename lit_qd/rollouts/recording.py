@@ -30,10 +30,12 @@ def record_population(
     population: Population, recording: Recording, path: Path, steps: int, seed: int = 0, sample: bool = True
 ) -> None:
     """Record whole episodes, the agents taking turns, until there are at least `steps` steps."""
-    recording.write(path, _play(population, recording, steps, seed, sample))
+    recording.write(path, play_steps(population, recording, steps, seed, sample))
 
 
-def _play(population: Population, recording: Recording, steps: int, seed: int, sample: bool) -> Iterator[Episode]:
+def play_steps(
+    population: Population, recording: Recording, steps: int, seed: int, sample: bool = True
+) -> Iterator[Episode]:
     """The episodes depend on the seed and not on the number of cores, since each job has its own reset seeds."""
     agents, task = population.num_agents, recording.task
     assert task is not None

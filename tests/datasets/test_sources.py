@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import minari
 import pytest
+import torch
 
 from lit_qd import InputError, load_dataset, load_population
 from lit_qd.datasets.writing import Recording
@@ -42,7 +43,7 @@ def test_an_id_is_downloaded_once_and_a_broken_download_blocks_nothing(remote):
 
 
 def test_wrong_names_get_the_choices():
-    with pytest.raises(InputError, match="Choose from litqd/walker2d/medium-v0"):
+    with pytest.raises(InputError, match=r"Choose from .*litqd/walker2d/medium-v0"):
         load_dataset("litqd/walker/expert-v0")
     with pytest.raises(InputError, match=r"logs\.h5 does not exist"):
         load_dataset("logs.h5")
@@ -66,5 +67,21 @@ def test_built_in_data_is_recorded_once_as_ordinary_minari(body, least, monkeypa
     assert 0.02 < (actions - expert.action).abs().mean() < 0.4  # Sampled around the policy's own action.
 
 
-def test_the_shipped_policies_stay_under_two_megabytes():
-    assert sum(path.stat().st_size for path in builtin.POLICIES.values()) < 2_000_000
+@pytest.mark.parametrize("body", ["hopper", "halfcheetah"])
+def test_medium_replay_data_rises_from_poor_to_medium(body, monkeypatch):
+    monkeypatch.setattr(builtin, "REPLAY_STEPS", 10_000)
+    dataset = load_dataset(f"litqd/{body}/medium-replay-v0")
+    first, last = (dataset.references.score(dataset.episode_returns[index].item()) for index in (0, -1))
+    assert first < 10 and first + 10 < last < 75 and len(dataset) >= 10_000
+
+
+def test_diverse_data_holds_styles_of_equal_return(monkeypatch):
+    monkeypatch.setattr(builtin, "STEPS", 6000)
+    dataset = load_dataset("litqd/halfcheetah/diverse-v0")
+    assert dataset.episode_returns.min() > 0.9 * dataset.episode_returns.max() > 1300
+    means = (dataset.obs / dataset.obs.std(0)).view(3, 2, 1000, -1).mean(2)  # [styles, episodes, O]
+    assert torch.pdist(means[:, 0]).min() > 3 * (means[:, 0] - means[:, 1]).norm(dim=1).max()
+
+
+def test_the_shipped_policies_stay_under_three_megabytes():
+    assert sum(path.stat().st_size for path in builtin.POLICIES.values()) < 3_000_000

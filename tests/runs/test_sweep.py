@@ -17,6 +17,7 @@ from lit_qd.cli.configs import prepare
 from lit_qd.cli.fit import parse
 from lit_qd.cli.main import main
 from lit_qd.errors import InputError
+from lit_qd.rollouts.builtin import POLICIES
 from lit_qd.runs.studies.grid import expand
 from lit_qd.runs.studies.processes import Processes
 from lit_qd.runs.studies.sweep import arguments
@@ -44,7 +45,7 @@ def test_every_kind_of_shipped_cell_parses(name):
         for cell in expand(name)
     }
     for settings in map(json.loads, kinds):
-        online = "_be.yaml" in settings.get("config", "")
+        online = "_be.yaml" in settings.get("config", "") or settings.get("model") == "Explorer"
         cli = parse(prepare(arguments(settings | ({} if online else {"data.sources": ["a-v0"]}))))
         assert all(getattr(cli.model, key[6:]) == x for key, x in settings.items() if key.startswith("model."))
 
@@ -77,9 +78,8 @@ def test_a_folder_of_files_replaces_the_built_in_data_and_keeps_the_order(tmp_pa
     (path := tmp_path / "hopper-medium-replay-v2.hdf5").touch()
     builtin, real = expand("ub_single"), expand("ub_single", tmp_path)
     assert [cell.name for cell in builtin] == [cell.name for cell in real]
-    assert {cell.labels["data"] for cell in builtin if cell.missing} == {
-        f"{x}-medium-replay" for x in ("hopper", "walker2d", "halfcheetah")
-    }
+    assert {cell.labels["data"] for cell in builtin if cell.missing} == {"walker2d-medium-replay"}
+    assert {source for cell in builtin for source in cell.settings.get("data.sources", [])} <= POLICIES.keys()
     assert {(cell.labels["data"], *cell.settings["data.sources"]) for cell in real if not cell.missing} == {
         ("hopper-medium-replay", str(path))
     }
