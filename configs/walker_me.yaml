@@ -1,5 +1,5 @@
 # The UB paper's protocol on Walker2d medium + expert data. Every other setting is the paper's too, by default.
-# It takes about two days on two cores. walker_me_fast.yaml walks within minutes.
+# It takes about two days on two cores. walker_me_fast.yaml needs a 600th of the updates.
 model:
   class_path: UB
   init_args:

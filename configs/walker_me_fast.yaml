@@ -1,4 +1,4 @@
-# UB's critics and bonus on Walker2d medium + expert data, from a start that walks in minutes.
+# UB's critics and bonus on Walker2d medium + expert data, from a start that walks within 5000 updates.
 model:
   class_path: WarmStartUB
   init_args:
