@@ -8,6 +8,16 @@ from lit_qd.networks.scaling import Scaling
 LOCOMOTION_REWARD, CONTROL_REWARD = 4.0, 0.4  # The usual size of a reward in D4RL, and in dm_control.
 
 
+def rescale_as_asked(
+    statistics: Statistics | None, scaling: Scaling, rescale: bool, standardize: bool, usual_reward: float
+) -> None:
+    """Apply a learner's settings of those names. An online run has no statistics, and is left alone."""
+    if rescale and statistics:
+        rescale_unusual(statistics, scaling, usual_reward)
+    if standardize and statistics:
+        scaling.standardize(statistics.obs_mean, statistics.obs_std)
+
+
 def rescale_unusual(statistics: Statistics, scaling: Scaling, usual_reward: float = LOCOMOTION_REWARD) -> None:
     """Standardise observations that are very large, very small or far from zero, and scale unusual rewards."""
     mean, std = torch.tensor(statistics.obs_mean), torch.tensor(statistics.obs_std)

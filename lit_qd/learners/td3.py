@@ -13,7 +13,7 @@ from torch import Tensor
 from lit_qd.datasets.profile import Profile
 from lit_qd.errors import require_positive, require_range
 from lit_qd.functional.values import value_logs
-from lit_qd.learners.rescaling import CONTROL_REWARD, rescale_unusual
+from lit_qd.learners.rescaling import CONTROL_REWARD, rescale_as_asked
 from lit_qd.networks.critics import Critics
 from lit_qd.networks.optim import polyak
 from lit_qd.networks.policies import NoisyPolicy, Policy
@@ -58,7 +58,7 @@ class TD3(Learner):
             tau: Rate at which the target critics follow.
             learning_rate: Of the actor and the critics.
             rescale: Standardise observations, and scale rewards, if they are far from the size of dm_control's.
-            standardize: Standardise observations in any case. ExORL does not, but short runs need it.
+            standardize: Standardise observations in any case. ExORL does not.
         """
         super().__init__()
         require_range(1, hidden_size=hidden_size)
@@ -74,10 +74,7 @@ class TD3(Learner):
         return self.population.policy  # type: ignore[return-value]
 
     def build(self, profile: Profile, scaling: Scaling) -> Policy:
-        if self.rescale and profile.statistics:
-            rescale_unusual(profile.statistics, scaling, CONTROL_REWARD)
-        if self.standardize and profile.statistics:
-            scaling.standardize(profile.statistics.obs_mean, profile.statistics.obs_std)
+        rescale_as_asked(profile.statistics, scaling, self.rescale, self.standardize, CONTROL_REWARD)
         return self.build_networks(profile, skills=1, shared_trunk=False)
 
     def build_networks(self, profile: Profile, skills: int, shared_trunk: bool) -> NoisyPolicy:

@@ -22,7 +22,7 @@ from lit_qd.functional.distributions import Gaussian
 from lit_qd.functional.diversity import uniqueness
 from lit_qd.functional.values import gradient_alignment, value_logs
 from lit_qd.learners.descriptors import Descriptors
-from lit_qd.learners.rescaling import rescale_unusual
+from lit_qd.learners.rescaling import LOCOMOTION_REWARD, rescale_as_asked
 from lit_qd.networks.critics import Critics
 from lit_qd.networks.optim import polyak
 from lit_qd.networks.policies import GaussianPolicy
@@ -95,10 +95,7 @@ class UB(Learner):
         return self.uniqueness_weight
 
     def build(self, profile: Profile, scaling: Scaling) -> GaussianPolicy:
-        if self.rescale and profile.statistics:
-            rescale_unusual(profile.statistics, scaling)
-        if self.standardize and profile.statistics:
-            scaling.standardize(profile.statistics.obs_mean, profile.statistics.obs_std)
+        rescale_as_asked(profile.statistics, scaling, self.rescale, self.standardize, LOCOMOTION_REWARD)
         sizes = profile.spaces.input_size, profile.spaces.action_size, self.hidden_size, self.depth
         actors = GaussianPolicy(self.num_agents, *sizes)
         self.critics = Critics.plain(self.num_agents, self.num_critics, *sizes)
