@@ -182,9 +182,9 @@ def logs(name: str, root: Path, columns: dict[str, Any] | None = None) -> tuple[
     return lit_qd.load_dataset(path, columns=bounds | (columns or {})), returns.item()
 
 
-def run(name: str, seed: int, root: Path) -> str:
+def run(name: str, seed: int, root: Path, rewards: bool = True) -> str:
     """One row of the table."""
-    dataset, logged = logs(name, root)
+    dataset, logged = logs(name, root, None if rewards else {"reward": None})
     seed_everything(seed, verbose=False)
     started = time.process_time()
     trainer = lit_qd.Trainer(default_root_dir=root / name, val_check_interval=10**9, enable_progress_bar=False)
@@ -205,12 +205,13 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--root", type=Path, default=Path("runs/suite"), help="where the logs and the runs go")
+    parser.add_argument("--without-rewards", action="store_true", help="hide the logs' rewards from the learner")
     args = parser.parse_args()
     args.root.mkdir(parents=True, exist_ok=True)
     print("| Logs | Seed | Worst share | Spacing | Shares | Residual scales | CPU seconds |\n" + "|---" * 7 + "|")
     for seed in args.seeds:
         for name in args.tasks:
-            print(run(name, seed, args.root), flush=True)
+            print(run(name, seed, args.root, not args.without_rewards), flush=True)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 FEW_STEPS, FEW_EPISODES = 10_000, 10
 STUCK = 0.2  # The share of rows at a bound from which an action counts as stuck.
 JUMP = 8  # A change this many times the 99th percentile is taken for a break.
+FROZEN_STEPS = 30  # The fewest without a change for which a reading counts as frozen.
 
 
 def warnings(dataset: "Dataset") -> list[str]:
@@ -65,21 +66,49 @@ def _observations(dataset: "Dataset") -> list[str]:
         names[index] for index in _constant(dataset.obs[:, : dataset.spaces.affected + dataset.spaces.exogenous])
     ]
     found = _warning("Constant columns, whose changes no policy has learned to handle", constant)
+    frozen = _warning(
+        "Readings that freeze, as a failed sensor's do; leave those rows out with where", _frozen(dataset, names)
+    )
+    return found + frozen + _breaks(dataset, names)
+
+
+def _frozen(dataset: "Dataset", names: list[str]) -> list[str]:
+    """Readings that change in most steps, and once stand still far longer than they otherwise do.
+
+    A reading at an end of its range is saturated, and one that stands still time and again is at rest.
+    """
+    found, readings = [], dataset.spaces.affected + dataset.spaces.exogenous
+    for name, before, after in zip(names[:readings], dataset.obs.T, dataset.next_obs.T):
+        still = (before == after) & ~dataset.terminated & (before > before.min()) & (before < before.max())
+        if not FROZEN_STEPS <= still.sum() < len(still) / 2:
+            continue
+        starts, ends = torch.nn.functional.pad(still, (1, 1)).diff().nonzero().view(-1, 2).T
+        lengths, order = torch.nn.functional.pad(ends - starts, (0, 10)).topk(10)
+        if lengths[0] >= max(FROZEN_STEPS, 10 * lengths[-1]):
+            found.append(f"{name} ({lengths[0]:,} steps from step {starts[order[0]]})")
+    return found
+
+
+def _breaks(dataset: "Dataset", names: list[str]) -> list[str]:
     obs, next_obs = (each[:, : dataset.spaces.affected] for each in (dataset.obs, dataset.next_obs))
     scale = obs.std(0, correction=0).clamp_min(1e-30)  # Set-points and masks jump by nature, so they are left out.
     parts = zip(obs.split(1 << 16), next_obs.split(1 << 16))
     changes = torch.cat([((after - before) / scale).norm(dim=1) for before, after in parts]) * ~dataset.terminated
     usual = changes.kthvalue(max(1, int(0.99 * len(changes)))).values
     jumps = (changes > (JUMP * usual).clamp_min(1)).nonzero()[:, 0]
-    if len(breaks := torch.cat([dataset.breaks(), jumps]).unique()):
-        step = int(breaks[0])
-        leaps = (obs[step : step + 2].diff(dim=0).abs().sum(0) + (next_obs[step] - obs[step]).abs()) / scale
-        found.append(
-            f"{len(breaks):,} breaks inside episodes, the first after step {step} (counted from 0), where "
-            f"{names[int(leaps.argmax())]} jumps. That happens when rows are missing, an episode's end is not marked "
-            "or a sensor fails. Mark the ends, or leave bad readings out with missing or where in columns."
-        )
-    return found
+    # A body that hits a stop jumps in speed, while its position moves on as usual to the end of its range.
+    moves = (next_obs[jumps] - obs[jumps]).abs() / scale
+    at_end = (next_obs[jumps] == next_obs.amin(0)) | (next_obs[jumps] == next_obs.amax(0))
+    jumps = jumps[~(at_end & (moves > 0) & (moves <= usual)).any(1)]
+    if not len(breaks := torch.cat([dataset.breaks(), jumps]).unique()):
+        return []
+    step = int(breaks[0])
+    leaps = (obs[step : step + 2].diff(dim=0).abs().sum(0) + (next_obs[step] - obs[step]).abs()) / scale
+    return [
+        f"{len(breaks):,} breaks inside episodes, the first after step {step} (counted from 0), where "
+        f"{names[int(leaps.argmax())]} jumps. That happens when rows are missing, an episode's end is not marked "
+        "or a sensor fails. Mark the ends, or leave bad readings out with missing or where in columns."
+    ]
 
 
 def _constant(values: Tensor) -> list[int]:

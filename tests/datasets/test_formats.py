@@ -268,6 +268,34 @@ def test_info_says_what_will_hurt(cli):
     assert len(json.loads(cli("dataset", "info", "a.h5", "--json"))["warnings"]) == 6
 
 
+def warnings_about(obs, ended):
+    arrays = {"obs": obs, "action": np.sin(np.arange(len(obs)))[:, None], "reward": obs[:, 0], "terminated": ended}
+    return " ".join(lit_qd.load_dataset(arrays).info()["warnings"])
+
+
+def test_a_frozen_sensor_is_named_and_a_resting_or_saturated_one_is_not():
+    obs, ended = np.random.default_rng(0).normal(size=(12_000, 3)), np.arange(12_000) % 1000 == 999
+    obs[np.arange(12_000) % 500 < 100, 0] = 0.5
+    obs[3000:3400, 1] = obs[:, 1].max()
+    assert "freeze" not in warnings_about(obs, ended)
+    obs[5000:5101, 2] = obs[5000, 2]
+    assert "where: observation 2 (100 steps from step 5000)." in warnings_about(obs, ended)
+
+
+def test_hitting_a_wall_is_no_break_and_a_missing_stretch_is():
+    env, rows = gym.make("MountainCarContinuous-v0").unwrapped, []
+    for seed in range(20):
+        state, over = env.reset(seed=seed)[0], False
+        while not over:
+            following, _, over, *_ = env.step(np.sign(state[1:] + 1e-9))
+            rows.append((state, over))
+            state = following
+    obs, ended = map(np.array, zip(*rows))
+    assert obs[:, 0].min() == np.float32(env.min_position)
+    assert "breaks" not in warnings_about(obs, ended)
+    assert " 1 breaks" in warnings_about(*(np.delete(each, slice(20, 60), 0) for each in (obs, ended)))
+
+
 @pytest.mark.parametrize("episodes", [3, 100])
 def test_without_an_environment_some_rows_are_kept_from_training(episodes):
     dataset = lit_qd.load_dataset(flat_arrays(slider_episodes(episodes)))
