@@ -1,4 +1,4 @@
-# The poster's offline stage. Name an explorer's run folder: --data.sources=runs/RUN.
+# The Behavioral Entropy paper's offline stage. Name an explorer's run folder: --data.sources=runs/RUN.
 # The data is relabelled for the task named here: walker-stand, walker-walk or walker-run.
 model:
   class_path: TD3

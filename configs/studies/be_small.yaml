@@ -1,4 +1,4 @@
-# The Behavioral Entropy poster's comparison at a size that two cores finish: 200 000 steps, width 128, batch 256.
+# The Behavioral Entropy paper's comparison at a size that two cores finish: 200 000 steps, width 128, batch 256.
 grids:
   walker-data:
     set: &exploring

@@ -1,4 +1,4 @@
-# The Behavioral Entropy poster's table, with its grids of α and q. Each seed explores afresh. It needs GPUs.
+# The Behavioral Entropy paper's table, with its grids of α and q. Each seed explores afresh. It needs GPUs.
 grids:
   walker-data:
     set: {config: configs/walker_be.yaml}

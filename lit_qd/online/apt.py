@@ -29,7 +29,7 @@ def renyi_reward(radius: Tensor, q: float) -> Tensor:
 
 
 def behavioral_reward(radius: Tensor, alpha: float, beta: float) -> Tensor:
-    """The poster's R·exp(−β L^α)·L^α with L = log(R + 1). It is not Shannon's reward at α = 1."""
+    """The Behavioral Entropy paper's R·exp(−β L^α)·L^α, L = log(R + 1). It is not Shannon's reward at α = 1."""
     power = radius.log1p() ** alpha
     return radius * (-beta * power).exp() * power
 

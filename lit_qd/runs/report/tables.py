@@ -33,7 +33,8 @@ def tables(groups: list[Group]) -> list[Table]:
         keys = [key for key in MEASURES if any(len(group.values(key)) for group in own)]
         single = all(group.values("num_agents").max() == 1 for group in own)
         keys = [key for key in keys if not (key == "worst_return" and (single or "spacing" not in keys))]
-        best = single and "mean_return" in keys  # The poster reports this maximum, so it stands beside the mean.
+        # The Behavioral Entropy paper reports this maximum, so it stands beside the mean.
+        best = single and "mean_return" in keys
         rows = [[*axes, "runs", *(MEASURES[key][0] for key in keys), *(["best run"] if best else [])]]
         for group in own:
             ends = ", ".join(f"{group.count(end)} {end}" for end in ("diverged", "stopped") if group.count(end))
