@@ -115,12 +115,11 @@ class Body:
             score = self.score(arm, seed, change)
             footage = film(self.agent(arm, seed, score["agent"]), task, self.args.film_steps, FILM_SIZE, FIRST_SEED)
             caption = "The clone" if arm == CLONE else f"After {len(score['trials'])} trials"
-            for draw in map(ImageDraw.Draw, footage.frames[0]):
+            sides.append([footage.frame(0, moment) for moment in range(footage.moments)])
+            for draw in map(ImageDraw.Draw, sides[-1]):
                 draw.rectangle((0, 0, FILM_SIZE, FILM_SIZE // 10), "white")
                 draw.text((4, 4), f"{caption}: return {score['returns'][0]:.0f}", "black", font)
-            sides.append(footage.frames[0])
-        moments = max(map(len, sides))
-        both = Footage([frames + frames[-1:] * (moments - len(frames)) for frames in sides], footage.fps)
+        both = Footage(sides, max(map(len, sides)), footage.fps)
         return gif(both.side_by_side(), both.fps)
 
 

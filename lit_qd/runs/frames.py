@@ -2,6 +2,9 @@
 
 import functools
 import math
+import os
+import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,23 +21,51 @@ MAX_FPS, MOST_PIXELS = 25, 2048
 AGENTS_PER_ROW = 5
 
 
+class Frames:
+    """RGB pictures of one size, in a temporary file. In memory, a long film would take gigabytes."""
+
+    def __init__(self, first: Image.Image) -> None:
+        self._size, self._length, self._file = first.size, 0, tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.append(first)
+
+    def append(self, picture: Image.Image) -> None:
+        self._file.seek(0, os.SEEK_END)
+        self._file.write(picture.convert("RGB").tobytes())
+        self._length += 1
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Image.Image:
+        length = 3 * math.prod(self._size)
+        self._file.seek(range(self._length)[index] * length)
+        return Image.frombytes("RGB", self._size, self._file.read(length))
+
+
 @dataclass(frozen=True)
 class Footage:
     """Each agent's frames, at the same moments. An agent whose episode has ended keeps its last frame."""
 
-    frames: list[list[Image.Image]]
+    frames: Sequence[Frames | list[Image.Image]]
+    moments: int
     fps: float
 
+    def frame(self, agent: int, moment: int) -> Image.Image:
+        own = self.frames[agent]
+        return own[min(moment, len(own) - 1)]
+
     def side_by_side(self) -> Iterator[Image.Image]:
-        rows = math.ceil(len(self.frames) / AGENTS_PER_ROW)
-        return (_grid(list(moment), math.ceil(len(self.frames) / rows)) for moment in zip(*self.frames))
+        agents = range(len(self.frames))
+        columns = math.ceil(len(agents) / math.ceil(len(agents) / AGENTS_PER_ROW))
+        return (_grid([self.frame(agent, moment) for agent in agents], columns) for moment in range(self.moments))
 
     def strip(self, columns: int = 10, seconds: float = 1.2) -> Image.Image:
         """One row for each agent, showing the last `seconds`: about one stride, once a gait has settled."""
-        last = len(self.frames[0]) - 1
+        last = self.moments - 1
         gap = max(1, min(round(seconds * self.fps / columns), last // columns))
         moments = range(last, -1, -gap)[:columns][::-1]
-        return _grid([agent[moment] for agent in self.frames for moment in moments], len(moments))
+        return _grid([self.frame(agent, x) for agent in range(len(self.frames)) for x in moments], len(moments))
 
 
 def film(population: Population, task: Task, steps: int, size: int, seed: int, agents: Sequence[int] = ()) -> Footage:
@@ -48,14 +79,14 @@ def film(population: Population, task: Task, steps: int, size: int, seed: int, a
         frames, native = [], action_converter(env.action_space, task.id)
         for agent, taken in actions.items():
             env.reset(seed=seed)
-            own = [_labelled(draw(), size, f"agent {agent}")]
+            own = Frames(_labelled(draw(), size, f"agent {agent}"))
             for step, action in enumerate(taken, 1):
                 terminated = env.step(native(action))[2]
                 if terminated or step % stride == 0:
                     ending = f": ended at {step}" if terminated else ""
                     own.append(_labelled(draw(), size, f"agent {agent}{ending}"))
-            frames.append((own + own[-1:] * moments)[:moments])
-    return Footage(frames, rate / stride)
+            frames.append(own)
+    return Footage(frames, moments, rate / stride)
 
 
 def is_footage(picture: Image.Image) -> bool:

@@ -18,6 +18,7 @@ from PIL import Image
 import lit_qd
 from lit_qd.envs import graphics
 from lit_qd.rollouts import builtin, recording
+from lit_qd.runs.frames import Footage, Frames
 from tests.helpers import ROOT, SLIDER, Slider, assert_identical, tiny, tiny_data, train
 
 
@@ -103,6 +104,19 @@ def test_render_shows_agents_side_by_side_and_one_row_each(run, cli):
         assert video.n_frames > 1 and first.max() > 200 and (first == first[0]).all()  # One start state.
     cli("render", run, "-o", "film.mp4", "--size=50", "--steps=9")
     assert imageio_ffmpeg.count_frames_and_secs("film.mp4")[0] == 10
+
+
+def test_an_agent_whose_episode_has_ended_keeps_its_last_frame():
+    def frames(*greys):
+        first, *rest = (Image.new("L", (3, 2), grey) for grey in greys)
+        kept = Frames(first)
+        for picture in rest:
+            assert kept[0].getpixel((0, 0))[0] == greys[0]  # Reading does not disturb the writing.
+            kept.append(picture)
+        return kept
+
+    footage = Footage([frames(10, 20), frames(30, 40, 50, 60)], 3, 25)
+    assert [np.array(x)[0, ::3, 0].tolist() for x in footage.side_by_side()] == [[10, 30], [20, 40], [20, 50]]
 
 
 def test_mujoco_renders_headless_through_the_tool():
