@@ -71,7 +71,7 @@ def estimate(populations: Sequence[Population], model: LogsModel, dataset: Datas
     values = unit * _interval(returns[2:] - miss, (scores[2:] - clone_score).clamp_min(0), better, error)
     low, estimates, high = values if error <= TOLERANCE else torch.full_like(values, math.nan)
     spread = NORMAL_QUANTILE * logged.std(correction=0).item() / math.sqrt(len(logged))
-    features = (episodes.features.sum(1) / episodes.lengths.sum(1, keepdim=True))[2:]
+    features = episodes.means()[0][2:]
     return {
         "differences": predicted_differences(features, model.known, dataset.profile()),
         "estimates": estimates.tolist(),

@@ -171,8 +171,7 @@ class Repertoire(ResidualLearner):
 
         played = play(self.world, self.known, act, starts)
         shares = (played.returns / typical.reward_size - PESSIMISM * played.ood_scores).mean(1) / typical.length
-        steps, gains = played.lengths.sum(1, keepdim=True), shares - shares[0]
-        features, violations = played.features.sum(1) / steps, played.violations.sum(1) / steps
+        gains, (features, violations) = shares - shares[0], played.means()
         passes = gains >= least_gain(gains[1], MARGIN * self.max_return_loss, typical)
         passes &= (violations <= violations[:2].amin(0) + RARE).all(1) & (features.abs() < self.reach).all(1)
         return gains[2:], features[2:], passes[2:]

@@ -87,9 +87,8 @@ def check(
         return (episodes.returns / size - PESSIMISM * scores).unflatten(1, (2, EPISODES))
 
     def outcome(scales: Tensor, episodes: Episodes) -> Check:
-        steps = episodes.lengths[:, :EPISODES].sum(1, keepdim=True)
-        means = (totals[:, :EPISODES].sum(1) / steps for totals in (episodes.features, episodes.violations))
-        return Check(scales, _lower_bound(pessimistic(episodes)[:, 0] - noisy_clone) - excess_cost, *means)
+        gains = _lower_bound(pessimistic(episodes)[:, 0] - noisy_clone) - excess_cost
+        return Check(scales, gains, *episodes.means(EPISODES))
 
     deployed_clone, noisy_clone = pessimistic(clone)[0]
     best = Check(*(each.expand(count, *each.shape[1:]) for each in outcome(starts.obs.new_zeros(1), clone)))

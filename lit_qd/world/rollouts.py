@@ -128,6 +128,11 @@ class Episodes(NamedTuple):
     violations: Tensor  # [M, E, L], the steps that break each limit.
     features: Tensor  # [M, E, F]
 
+    def means(self, count: int | None = None) -> tuple[Tensor, Tensor]:
+        """Features [M, F] and violations [M, L], as means over the steps of all episodes or of the first `count`."""
+        steps = self.lengths[:, :count].sum(1, keepdim=True)
+        return self.features[:, :count].sum(1) / steps, self.violations[:, :count].sum(1) / steps
+
 
 @torch.no_grad()
 def play(world: WorldModel, known: Known, act: Actor, start: Position, limit: int | None = None) -> Episodes:

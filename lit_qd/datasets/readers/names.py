@@ -129,7 +129,7 @@ class Header:
         if role == "time" and (date := _equal("date", free)) and (time := _equal("time", free)):
             return [date[0], time[0]]
         for option in USUAL[role]:
-            exact = _equal(option, free) or [name for name in free if _without_unit(name) == option]
+            exact = _equal(option, free) or [name for name in free if without_unit(name) == option]
             family = _family(option, [name for name in free if name not in exact]) if role in VECTORS else []
             family = [name for name in _without_following(exact + family) if name not in exact]
             numbers = [match and int(match[1]) for name in family for match in [_numbered(option, name)]]
@@ -221,7 +221,7 @@ def _equal(wanted: str, names: list[str]) -> list[str]:
     return [name for name in names if plain(name) == plain(wanted)]
 
 
-def _without_unit(name: str) -> str:
+def without_unit(name: str) -> str:
     """`Time (s)` and `reward [EUR]` are the time and the reward, while `obs[0]` is no whole observation."""
     return plain(re.sub(r"\s+[(\[]\D[^()\[\]]*[)\]]\s*$|\s+[(\[]\D[)\]]\s*$", "", name))
 

@@ -34,14 +34,14 @@ def is_table(path: Path) -> bool:
 def read_tables(paths: Sequence[Path], name: str, columns: Columns) -> Log:
     """One table, or several files of one. Their rows are joined before any doubt is settled."""
     tables: Iterable[Table]
-    tables = (table for path in paths for table in _tables(path, str(path) if len(paths) > 1 else name, columns))
+    tables = (table for path in paths for table in tables_in(path, str(path) if len(paths) > 1 else name, columns))
     if columns.pivot:
         wide = Pivoted(name, tables, columns)
         return log_of_rows(gather(name, [wide], wide.columns), wide.columns)
     return log_of_rows(gather(name, tables, columns), columns)
 
 
-def _tables(path: Path, name: str, columns: Columns) -> Iterator[Table]:
+def tables_in(path: Path, name: str, columns: Columns) -> Iterator[Table]:
     if path.suffix.lower() == ".parquet":
         with pa.parquet.ParquetFile(path) as file:
             yield _Parquet(name, file, columns)

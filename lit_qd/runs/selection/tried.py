@@ -11,8 +11,8 @@ import pyarrow as pa
 from lit_qd.datasets.readers.columns import Columns
 from lit_qd.datasets.readers.damage import reading
 from lit_qd.datasets.readers.gathering import Table
-from lit_qd.datasets.readers.names import _without_unit, quoted
-from lit_qd.datasets.readers.tables import _tables
+from lit_qd.datasets.readers.names import without_unit, quoted
+from lit_qd.datasets.readers.tables import tables_in
 from lit_qd.errors import InputError
 
 Row = tuple[str, dict[str, Any]]  # Where it stands, and its `agent`, `return` and `run`.
@@ -31,7 +31,7 @@ def read_trials(path: Path, runs: list[str]) -> tuple[list[Row], list[str]]:
     with reading(path):
         if not path.read_bytes().strip(b" \t\r\n\0\xef\xbb\xbf\xfe\xff"):  # An editor may leave a byte order mark.
             return [], []
-        for table in _tables(path, str(path), columns):
+        for table in tables_in(path, str(path), columns):
             rows += _rows(table)
             notes += table.notes
     notes += [f"{place} has no return, and is left out." for place, row in rows if math.isnan(row["return"])]
@@ -65,7 +65,7 @@ def _labels(table: Table) -> dict[str, str]:
     """The table's own spelling of each column that it has."""
     labels = {}
     for key in ("agent", "return", "run"):
-        found = [name for name in table.names if _without_unit(name) == key]
+        found = [name for name in table.names if without_unit(name) == key]
         if len(found) > 1 or not (found or key == "run"):
             raise InputError(
                 f"{table.name} needs one column named {key}, and has {quoted(table.names)}. Begin it with the line "
