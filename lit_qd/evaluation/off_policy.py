@@ -12,10 +12,11 @@ from torch import Tensor
 
 from lit_qd.datasets.dataset import Dataset
 from lit_qd.evaluation.differences import predicted_differences
+from lit_qd.evaluation.intervals import CLONES, NORMAL_QUANTILE, intervals
 from lit_qd.networks.policies.residual import ResidualPolicy
 from lit_qd.networks.population import Population
 from lit_qd.networks.stacked import frozen
-from lit_qd.world.check import PESSIMISM, TOLERANCE
+from lit_qd.world.check import TOLERANCE
 from lit_qd.world.coverage import LONGEST
 from lit_qd.world.known import Known
 from lit_qd.world.model import MEMBERS, WorldModel
@@ -23,11 +24,6 @@ from lit_qd.world.rollouts import Episodes, Position, play
 
 STEPS, MOST_EPISODES = 64_000, 1024  # For each agent.
 COMPARED_ROWS = 4096  # In which each agent's actions are set beside the logged ones.
-# Logs seldom show a failure, so a model that has left them goes on paying. An episode therefore counts as failed with
-# probability 1 − exp(−score / scale), where the score is its mean out-of-distribution score above the clone's.
-LIKELY_SCALE, LEAST_SCALE = 2.0, 0.4  # For the estimate, and for the lower end of its interval.
-SHARED_ERROR = 0.02  # What all of the model's members may get wrong alike, even where the clone does not show it.
-NORMAL_QUANTILE = 1.645  # For 90 %.
 # The results that have an entry for each agent.
 OF_AGENTS = "estimates", "estimate_intervals", "estimated_gains", "staying", "unsupported", "differences"
 
@@ -58,31 +54,23 @@ def estimate(populations: Sequence[Population], model: LogsModel, dataset: Datas
     episodes, steps = _play(populations, model, limit), typical.length if ends else limit
     length = model.episode_length * (lengths.sum() / lengths.clamp_max(LONGEST).sum()).item()
     unit = typical.reward_size * model.known.scaling.reward_scale.item() * length
-    returns, scores = episodes.returns.double() / (typical.reward_size * steps), episodes.ood_scores / steps
-
-    # The clone favours the better episodes, and its noise may cost more than the logged controller's own variation did.
-    mean, better = logged.mean().item(), typical.reward / typical.reward_size
-    clone_means, clone_errors = returns[:2].mean(1), _standard_error(returns[:2])
-    above = (clone_means - clone_errors).min().item() - max(better, mean / unit)
-    below = min(better, mean / unit) - (clone_means + clone_errors).max().item()
-    miss, clone_score = max(above, 0) - max(below, 0), scores[0].mean().item()
-    error = abs(miss) + PESSIMISM * clone_score
-
-    values = unit * _interval(returns[2:] - miss, (scores[2:] - clone_score).clamp_min(0), better, error)
-    low, estimates, high = values if error <= TOLERANCE else torch.full_like(values, math.nan)
+    returns = episodes.returns.double() / (typical.reward_size * steps)
+    scores, mean = episodes.ood_scores.double() / steps, logged.mean().item()
+    values, clone_return, error = intervals(returns, scores, mean / unit, typical.reward / typical.reward_size)
+    low, estimates, high = unit * values if error <= TOLERANCE else torch.full_like(values, math.nan)
     spread = NORMAL_QUANTILE * logged.std(correction=0).item() / math.sqrt(len(logged))
-    features = episodes.means()[0][2:]
+    features = episodes.means()[0][CLONES:]
     return {
         "differences": predicted_differences(features, model.known, dataset.profile()),
         "estimates": estimates.tolist(),
         "estimate_intervals": torch.stack([low, high], 1).tolist(),
         "estimated_gains": ((estimates - mean) / (abs(mean) or unit)).tolist(),
-        "staying": (1 - episodes.strayed.sum(1) / episodes.lengths.sum(1))[2:].tolist(),
+        "staying": (1 - episodes.strayed.sum(1) / episodes.lengths.sum(1))[CLONES:].tolist(),
         "unsupported": _unsupported(populations, model, dataset).tolist(),
         "data_return": mean,
         "data_return_interval": [mean - spread, mean + spread],
         "estimate_check": {
-            "clone_return": unit * clone_means[0].item(),
+            "clone_return": unit * clone_return,
             "model_error": error,
             "model_trusted": error <= TOLERANCE,
         },
@@ -103,34 +91,15 @@ def _play(populations: Sequence[Population], model: LogsModel, limit: int) -> Ep
     first_rows = dataset.episode_starts[dataset.episode_lengths > 0]
     episodes = min(STEPS // limit, MOST_EPISODES) // MEMBERS * MEMBERS
     rows = first_rows[torch.randperm(max(episodes, len(first_rows)))[:episodes] % len(first_rows)]
-    count, noisy = 2 + sum(each.num_agents for each in populations), torch.tensor([1.0, 0.0])[:, None, None]
+    count, noisy = CLONES + sum(each.num_agents for each in populations), torch.tensor([1.0, 0.0])[:, None, None]
     start = known.scaling.obs(dataset.obs[rows]), torch.zeros(episodes), rows
 
     def act(obs: Tensor, _: int) -> Tensor:
-        cloned = clone.noisy_action(obs[:2], torch.zeros(()), noisy * clone.noise(episodes))
-        return torch.cat([cloned, clone.as_vector(_actions(populations, model, obs[2:]))])
+        cloned = clone.noisy_action(obs[:CLONES], torch.zeros(()), noisy * clone.noise(episodes))
+        return torch.cat([cloned, clone.as_vector(_actions(populations, model, obs[CLONES:]))])
 
     with frozen(clone, world):
         return play(world, known, act, Position(*(each.expand(count, *each.shape) for each in start)), limit)
-
-
-def _interval(returns: Tensor, scores: Tensor, usual: float, error: float) -> Tensor:
-    """[3, M]: the lower end, the estimate and the upper end, from each episode's return and score, [M, E].
-
-    A failed episode earns a whole share less than is `usual`, which where rewards are positive is nothing.
-    """
-    failed, doubt, mean = usual - 1, -(-scores / LIKELY_SCALE).expm1(), returns.mean(1)
-    expected = returns - doubt * (returns - failed).clamp_min(0)
-    members = returns.unflatten(1, (-1, MEMBERS)).mean(1)
-    margin = NORMAL_QUANTILE * _standard_error(expected) + members.std(1, correction=0)
-    margin += error + SHARED_ERROR
-    low = mean + (-scores.mean(1) / LEAST_SCALE).expm1() * (mean - failed).abs()
-    high = mean + doubt.mean(1) * (failed + 0.5 - mean).clamp_min(0)  # A model that is lost may also be too harsh.
-    return torch.stack([torch.minimum(low, expected.mean(1)) - margin, expected.mean(1), high + margin])
-
-
-def _standard_error(values: Tensor) -> Tensor:
-    return values.std(1) / math.sqrt(values.shape[1])
 
 
 def _unsupported(populations: Sequence[Population], model: LogsModel, dataset: Dataset) -> Tensor:

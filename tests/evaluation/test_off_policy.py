@@ -9,6 +9,7 @@ import torch
 import lit_qd
 from lit_qd.cli import tables
 from lit_qd.envs.task import Task
+from lit_qd.evaluation.intervals import intervals
 from lit_qd.evaluation.recommendation import recommendation
 from lit_qd.evaluation.table import verdicts
 from lit_qd.networks.policies import Policy
@@ -48,6 +49,22 @@ def test_estimates_are_near_true_returns_at_any_scale_of_reward():
     assert torch.equal(state, torch.get_rng_state())
     assert np.array(results["estimates"]) / 1000 == pytest.approx(true_returns(population), abs=1.5)
     assert results["contenders"] == [2] and "above all others" in verdicts(results)[1]
+
+
+def test_lost_episodes_count_against_an_agent_only_beyond_those_that_the_clone_loses():
+    """Sound episodes earn 1. Lost ones earn nonsense: the clones and agent 0 lose a fifth, and agent 1 three fifths."""
+    lost = torch.arange(1000) % 10 < torch.tensor([2, 2, 2, 6, 0])[:, None]
+    found = intervals(1 + 30 * lost.double(), 80 * lost.double(), 1, 1)
+    assert found.model_error < 1e-6 and found.clone_return == pytest.approx(1)
+    low, estimated, high = found.values
+    assert estimated.tolist() == pytest.approx([1, 0.4 / 0.8, 1])
+    assert (low < estimated).all() and (high > 1).all() and (high - low)[0] < 0.15
+
+
+def test_a_clone_that_fails_without_its_noise_does_not_excuse_the_agents():
+    lost = torch.arange(1000) % 10 < torch.tensor([0, 9, 9])[:, None]
+    low, estimated, _ = intervals(torch.ones(3, 1000).double(), 80 * lost.double(), 1, 1).values
+    assert estimated < 0.25 and low < 0.1
 
 
 def test_it_says_when_agents_are_alike_and_distrusts_actions_that_the_logs_lack():

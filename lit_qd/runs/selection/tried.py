@@ -11,7 +11,7 @@ import pyarrow as pa
 from lit_qd.datasets.readers.columns import Columns
 from lit_qd.datasets.readers.damage import reading
 from lit_qd.datasets.readers.gathering import Table
-from lit_qd.datasets.readers.names import without_unit, quoted
+from lit_qd.datasets.readers.names import quoted, without_unit
 from lit_qd.datasets.readers.tables import tables_in
 from lit_qd.errors import InputError
 
