@@ -84,7 +84,7 @@ def _frozen(dataset: "Dataset", names: list[str]) -> list[str]:
             continue
         starts, ends = torch.nn.functional.pad(still, (1, 1)).diff().nonzero().view(-1, 2).T
         lengths, order = torch.nn.functional.pad(ends - starts, (0, 10)).topk(10)
-        if lengths[0] >= max(FROZEN_STEPS, 10 * lengths[-1]):
+        if lengths[0] >= (10 * lengths[-1]).clamp_min(FROZEN_STEPS):
             found.append(f"{name} ({lengths[0]:,} steps from step {starts[order[0]]})")
     return found
 
