@@ -18,6 +18,7 @@ from lit_qd.datasets.readers.timestamps import Stamps
 from lit_qd.errors import InputError
 
 SUSPECT = "flag "  # Begins the role of an unused column that may say why episodes end.
+RESERVED = 1 << 25  # Bytes. So large an array gets its own pages, which cost nothing unused and grow with no copy.
 
 
 class Table(Protocol):
@@ -122,7 +123,10 @@ class _Growing:
 
     def append(self, block: np.ndarray) -> None:
         if not self.owned or self.array.dtype != np.result_type(self.array, block):
-            self.array, self.owned = np.array(self.array, np.result_type(self.array, block), order="C"), True
+            rows, kind = self.array[: self.size], np.result_type(self.array, block)
+            spare = RESERVED // max(1, kind.itemsize * math.prod(block.shape[1:]))
+            self.array, self.owned = np.empty((self.size + spare, *block.shape[1:]), kind), True
+            self.array[: self.size] = rows
         if (end := self.size + len(block)) > len(self.array):
             self.array.resize((end + end // 8, *block.shape[1:]), refcheck=False)
         self.array[self.size : end], self.size = block, end

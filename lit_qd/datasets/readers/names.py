@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 
 from lit_qd.datasets.readers.columns import PAIRED, READINGS, VECTORS, Columns, plain
 from lit_qd.errors import InputError
@@ -195,11 +195,9 @@ def recognised(cells: Iterable[str], columns: Columns) -> int:
     patterns = [plain(x).replace("[", "[[]") for names in (*columns.named.values(), columns.pivot) for x in names]
     usual = {option for options in USUAL.values() for option in options}
     stems = re.compile(rf"({'|'.join(USUAL['obs'] + USUAL['action'])})(\d|[_./\[])")
+    named = re.compile("|".join(map(translate, patterns)) or "(?!)")
     names = {plain(cell) for cell in cells if cell.strip()}
-    return sum(
-        name in usual or bool(stems.match(name)) or any(fnmatchcase(name, pattern) for pattern in patterns)
-        for name in names
-    )
+    return sum(name in usual or bool(stems.match(name) or named.match(name)) for name in names)
 
 
 def formula_names(columns: Columns, key: str) -> list[str]:
