@@ -21,6 +21,7 @@ from lit_qd.errors import InputError
 OPENING_LINES = 50  # The header must be among these.
 SAMPLED_LINES = 100
 CHUNK = 1 << 21  # Characters, for every 64 columns.
+PIECES = 64  # Of a chunk.
 _SEPARATORS = ",;\t| "
 _DATUM = re.compile(r"[^A-DF-SU-Ya-df-z]*\d[^A-DF-SU-Ya-df-z]*")  # A number, a date or a vector, but no unit.
 _SUMMARY = re.compile(r"(grand )?totals?|sum|average|mean|min|max|count")
@@ -87,13 +88,13 @@ class TextTable:
             if all(column.null_count or _blank(column).true_count for column in numbers_first):
                 table = self._parse_as_text(_with_newlines(chunk), types)
             lines = table.num_rows
-            if '"' in chunk and chunk.count("\n") > lines:
+            if b'"' in chunk and chunk.count(b"\n") > lines:
                 self._require_closed_quotes(_with_newlines(chunk))
             if lines:
                 yield {label: column.combine_chunks() for label, column in zip(types, table.columns)}
             self.cells.first_row += lines
 
-    def _chunks(self) -> Iterator[str]:
+    def _chunks(self) -> Iterator[bytes]:
         with self._opened(self._newline) as file:
             for _ in range(self._skipped):
                 file.readline()
@@ -105,30 +106,35 @@ class TextTable:
                     yield chunk
                     chunk = following
             if (last := self._without_footer(_with_newlines(chunk))).strip():
-                yield last
+                yield last.encode()
 
-    def _chunk(self, file: TextIO) -> str:
-        """Whole lines, which do not end inside a quoted cell."""
-        parts = [file.read(self._chunk_size), file.readline()]
-        quotes = sum(part.count('"') for part in parts if '"' in part)
-        while quotes % 2 and parts[-1] and len(parts) < 1000:
-            parts.append(file.readline())
-            quotes += parts[-1].count('"')
-        return "".join(parts)
+    def _chunk(self, file: TextIO) -> bytes:
+        """Whole lines in UTF-8, which do not end inside a quoted cell.
 
-    def _parse(self, chunk: str, types: dict[str, pa.DataType], misshapen: Callable[[Any], str] | None = None) -> Any:
+        They are decoded in small pieces. Large copies would go back to the system each time, and cost page faults.
+        """
+        written, quotes = pa.BufferOutputStream(), 0
+        for index in range(PIECES + 1000):
+            text = file.read(self._chunk_size // PIECES + 1) if index < PIECES else file.readline()
+            written.write(text.encode())
+            quotes += text.count('"') if '"' in text else 0
+            if not text or (index >= PIECES and quotes % 2 == 0):
+                break
+        return written.getvalue().to_pybytes()
+
+    def _parse(self, chunk: bytes, types: dict[str, pa.DataType], misshapen: Callable[[Any], str] | None = None) -> Any:
         # Arrow knows columns by position, since those that are not read may have blank or repeated names.
         places = {str(self._places[label]): kind for label, kind in types.items()}
         nulls = [*BLANKS, *(word.upper() for word in BLANKS), "NaN", *self._columns.missing_words]
         return pa.csv.read_csv(
-            pa.BufferReader(chunk.encode()),
+            pa.BufferReader(chunk),
             pa.csv.ReadOptions(
                 use_threads=misshapen is None,
                 column_names=[*map(str, range(len(self.names)))],
                 block_size=self._chunk_size // 4,
             ),
             pa.csv.ParseOptions(
-                delimiter=self._separator, newlines_in_values='"' in chunk, invalid_row_handler=misshapen
+                delimiter=self._separator, newlines_in_values=b'"' in chunk, invalid_row_handler=misshapen
             ),
             pa.csv.ConvertOptions(
                 include_columns=list(places), column_types=places, null_values=nulls, decimal_point=self.cells.decimal
@@ -147,7 +153,7 @@ class TextTable:
 
         try:
             chunk = ("\n" + chunk).replace("\n" + self._header_line, "\n")
-            table = self._parse(chunk, dict.fromkeys(types, pa.string()), misshapen)
+            table = self._parse(chunk.encode(), dict.fromkeys(types, pa.string()), misshapen)
         except pa.ArrowInvalid as error:
             self._require_closed_quotes(chunk[1:])
             if not ragged:
@@ -235,8 +241,8 @@ class TextTable:
         return "\n".join([body, *tail[:kept], ""])
 
 
-def _with_newlines(text: str) -> str:
-    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+def _with_newlines(chunk: bytes) -> str:
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(chunk.decode(), final=True)
 
 
 def _blank(column: pa.ChunkedArray) -> pa.Array:
