@@ -243,8 +243,14 @@ class ResidualLearner(ModelLearner):
         return maturity * (along - usual)
 
     def cost(self, rollout: Rollout) -> Tensor:
-        """[C, T, P], in typical rewards. Of the reward, only a formula has a gradient."""
+        """[C, T, P], in typical rewards.
+
+        The gradient of a few steps' learned rewards is greedy, and topples bodies. So only candidate 0 follows it, and
+        only by the share of an episode that those steps span.
+        """
         weights, reward = 2 * self.return_weights(), rollout.reward / self.typical.reward_size
+        if not self.known.reward:
+            reward = reward * ~self.differs() * min(1, self.steps / self.typical.length)
         limits = weights.clamp_min(1) / self.limit_multipliers()[:, None, None] * rollout.limit_cost
         return self.support_weight * rollout.ood_score + limits - weights * reward
 
@@ -268,7 +274,7 @@ class ResidualLearner(ModelLearner):
         return (advantage / (advantage.std((1, 2), keepdim=True) + 1e-8)).clamp(-5, 5)
 
     def return_term(self, advantage: Tensor, score: Tensor) -> Tensor:
-        """A likelihood-ratio gradient. That of a few steps' learned rewards is greedy, and topples bodies."""
+        """A likelihood-ratio gradient, which sees beyond the horizon."""
         return self.return_weights() * advantage * score
 
     def spacing_term(self, advantage: Tensor, score: Tensor) -> Tensor:

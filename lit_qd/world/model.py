@@ -120,7 +120,7 @@ class WorldModel(nn.Module):
         change, log_error, heads = self(obs, action)
         change = torch.addcmul(change, _bounded(log_error.detach()).exp(), noise)
         readings = torch.addcmul(predicted(obs, self.spaces), change, units.change_scale)
-        return readings.clamp(*units.obs_limits), heads.detach()
+        return readings.clamp(*units.obs_limits), heads
 
     def outcome(self, heads: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
         """The reward, and whether the step terminates, as decided by the `uniform` draws."""

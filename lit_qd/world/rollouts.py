@@ -45,7 +45,7 @@ class Rollout(NamedTuple):
 
 
 def unroll(world: WorldModel, known: Known, act: Actor, start: Position, steps: int, noise: Tensor) -> Rollout:
-    """Play on from `start`. States, scores and formulas are differentiable, and learned rewards are not.
+    """Play on from `start`. States, scores and rewards are differentiable.
 
     `noise`, [R] or [P, R], is the multiple of the model's own error that is added to each step. All M policies meet
     the same random numbers, so that their differences are their own.

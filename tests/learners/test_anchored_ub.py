@@ -159,6 +159,17 @@ def test_the_multiplier_falls_only_for_agents_that_earn_too_little_or_stray_too_
     assert (learner.spacing_weights().flatten() - before).sign().tolist() == [0, 1, -1, -1, 1]
 
 
+@pytest.mark.parametrize(("columns", "shares"), [(None, [5 / 20, 0, 0, 0, 0]), ({"reward": "obs_0"}, [1] * 5)])
+def test_only_the_return_seeker_follows_a_learned_rewards_gradient(columns, shares, slider_file, tmp_path):
+    learner = tiny("AnchoredUB")
+    train(learner, lit_qd.OfflineData(slider_file, batch_size=32, columns=columns), tmp_path, 1)
+    reward, zeros = torch.ones(5, 1, 1, requires_grad=True), torch.zeros(5, 1, 1)
+    rollout = Rollout(None, None, reward, None, zeros, None, torch.zeros(5, 1, 1, 0), None, None)
+    (gradient,) = torch.autograd.grad(learner.cost(rollout).sum(), reward)
+    whole = -2 * learner.return_weights() / learner.typical.reward_size
+    assert (gradient / whole).flatten().tolist() == pytest.approx(shares)
+
+
 @pytest.mark.parametrize(
     ("reward", "lead", "least"), [(1, 0, -0.1), (1, 0.15, -0.1), (1, 1, 0.5), (-1, 0.15, -0.1), (-1, 0.5, 0.25)]
 )
