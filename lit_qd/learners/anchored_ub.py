@@ -16,9 +16,8 @@ from torch import Tensor
 from lit_qd.errors import require_positive, require_range
 from lit_qd.functional.diversity import most_spread, pair_distances, spacing_force
 from lit_qd.learners.residual_learner import ResidualLearner
-from lit_qd.networks.stacked import frozen
 from lit_qd.training.processes import mean_over_processes
-from lit_qd.world.check import WORTHWHILE, Check, check
+from lit_qd.world.check import WORTHWHILE, Check
 
 SPARE = 0.75  # Extra candidates for each agent that seeks to differ, to replace those that the check pulls back.
 OVERSHOOT = 1.2  # Times the spacing wanted, beyond which residuals shrink. A smaller excess is the check's own noise.
@@ -105,11 +104,8 @@ class AnchoredUB(ResidualLearner):
         self.keep_check(outcome.at(chosen), error)
 
     def check_candidates(self, most: Tensor | float = 1.0) -> tuple[Check, Tensor]:
-        """Their check with at most these shares of their residuals, and the held-out model's error."""
-        policy, world = self.policy, self.held_out_world
-        starts = self.first_states()
-        with frozen(policy, self.candidates, world):
-            outcome, error = check(policy, self.candidates, world, self.known, starts, self.max_return_loss, most)
+        """Their `check`, averaged over the processes."""
+        outcome, error = self.check(self.candidates, most)
         *averaged, error = mean_over_processes(*outcome, error)
         return Check(*averaged), error
 

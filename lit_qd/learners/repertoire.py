@@ -21,7 +21,7 @@ from lit_qd.networks.scaling import Scaling
 from lit_qd.networks.stacked import frozen
 from lit_qd.training.processes import gathered
 from lit_qd.types import Episode
-from lit_qd.world.check import PESSIMISM, RARE, Check, check, least_gain
+from lit_qd.world.check import PESSIMISM, RARE, Check, least_gain
 from lit_qd.world.rollouts import Position, play
 
 MOST_MEASURES = 3  # Beyond that a hundred agents fill next to nothing of a grid.
@@ -112,10 +112,9 @@ class Repertoire(ResidualLearner):
 
     def make_agents(self) -> None:
         """Search, check the elites, and keep the best in each cell. The first process's result holds for all."""
-        with frozen(self.policy, *self.worlds):
+        with frozen(self.policy, self.world):
             self.blends.blend = blend = self.search()
-            arguments = self.policy, self.blends, self.held_out_world, self.known, self.first_states()
-            outcome, error = check(*arguments, self.max_return_loss, halvings=0)
+        outcome, error = self.check(self.blends, halvings=0)
         kept = self.best_in_each_cell(outcome)
         blend, error, *fields = gathered([each.cpu() for each in (blend[kept], error, *outcome.at(kept))])[0]
         self.resize(len(blend))

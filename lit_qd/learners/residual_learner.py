@@ -35,8 +35,8 @@ from lit_qd.training.data.samplers import Sampler
 from lit_qd.training.optim import Adam
 from lit_qd.training.processes import mean_over_processes
 from lit_qd.types import Episode, Logs, Transition
-from lit_qd.world.check import EPISODES, RARE, TOLERANCE, Check, least_gain
-from lit_qd.world.coverage import LONGEST, Coverage, with_progress
+from lit_qd.world.check import EPISODES, HALVINGS, RARE, TOLERANCE, Check, check, least_gain, noise_effect
+from lit_qd.world.coverage import LONGEST, POOL, Coverage, with_progress
 from lit_qd.world.model import MEMBERS, WorldModel
 from lit_qd.world.rollouts import EpisodeAverages, Position, Rollout, until_first
 from lit_qd.world.running import RunningEpisodes
@@ -352,6 +352,14 @@ class ResidualLearner(ModelLearner):
     def first_states(self) -> Position:
         """[EPISODES], for the check."""
         return self.episodes.starts(torch.arange(EPISODES, device=self.forces.device))
+
+    def check(self, residuals: Residuals, most: Tensor | float = 1.0, halvings: int = HALVINGS) -> tuple[Check, Tensor]:
+        """Their check with at most these shares of their residuals, and the held-out model's error."""
+        policy, world, known = self.policy, self.held_out_world, self.known
+        with frozen(policy, residuals, world):
+            logged = self.episodes.starts(POOL + torch.arange(2048, device=self.forces.device))
+            starts, effect = self.first_states(), noise_effect(policy, world, known, logged)
+            return check(policy, residuals, world, known, starts, effect, self.max_return_loss, most, halvings)
 
     def keep_check(self, outcome: Check, error: Tensor) -> None:
         """Note the agents' check, and the held-out model's error."""

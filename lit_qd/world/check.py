@@ -8,8 +8,8 @@ from torch import Tensor
 from lit_qd.networks.policies.residual import ResidualPolicy, Residuals, bounded
 from lit_qd.world.coverage import Typical
 from lit_qd.world.known import Known
-from lit_qd.world.model import WorldModel
-from lit_qd.world.rollouts import Episodes, Position, play
+from lit_qd.world.model import WorldModel, predicted
+from lit_qd.world.rollouts import Episodes, Position, play, unroll
 
 EPISODES = 32  # For each trial, without action noise and again with the logs'.
 HALVINGS = 3  # Of the search for the largest share of its residual with which an agent passes.
@@ -21,6 +21,9 @@ WORST_SCORE = 0.75
 WORTHWHILE = 0.02  # Agent 0 must beat the clone by this share. Any residual carries risks that no model shows.
 BEHIND = 2.5  # Times the allowed loss, which is how far an agent may fall behind one that has beaten the logs.
 RARE = 0.001  # The share of its steps in which an agent may break a limit, beyond what cannot be avoided.
+# The share of return at risk for each nat of divergence, where the model cannot tell what actions do. It is set so that
+# walkers which fall only in the simulator are pulled back until they do not.
+RISK = 0.8
 TOLERANCE = 0.2  # A model that misses the logs' return by a larger share shrinks every residual in proportion.
 
 
@@ -47,6 +50,7 @@ def check(
     world: WorldModel,
     known: Known,
     starts: Position,
+    effect: Tensor,
     allowed: float,
     most: Tensor | float = 1.0,
     halvings: int = HALVINGS,
@@ -55,7 +59,8 @@ def check(
 
     An agent must pass as it will be run, and also under the logs' action noise. Each step's out-of-distribution score
     is charged, and one standard error is taken off. Agent 0 seeks return alone, so it keeps a residual only if that is
-    `WORTHWHILE`, and no agent may fall far behind it. `starts` are [EPISODES].
+    `WORTHWHILE`, and no agent may fall far behind it. Nor may its `unseen_loss` exceed what is allowed plus what it
+    gains. `starts` are [EPISODES], and `effect` is the `noise_effect`.
 
     Also returns the model's error: the share by which the clone surely misses the logs' return, plus its own pessimism.
     """
@@ -64,12 +69,20 @@ def check(
     noisy = (torch.arange(2 * EPISODES, device=starts.obs.device) >= EPISODES)[:, None]
 
     def played(scales: Tensor) -> Episodes:
+        def residual(obs: Tensor) -> Tensor:
+            return scales[:, None, None] * (bounded(residuals(obs)) if scales.any() else 1)
+
         def act(obs: Tensor, _: int) -> Tensor:
-            residual = scales[:, None, None] * bounded(residuals(obs)) if scales.any() else scales[:, None, None]
-            return policy.noisy_action(obs, residual, noisy * policy.noise(2 * EPISODES))
+            return policy.noisy_action(obs, residual(obs), noisy * policy.noise(2 * EPISODES))
+
+        def probe(obs: Tensor) -> Tensor:
+            shift = residual(obs)
+            action = known.applied(obs, policy.noisy_action(obs, shift, obs.new_zeros(())))
+            return torch.stack([world.disagreement(obs, action), policy.divergence(obs, shift.expand_as(action))], -1)
 
         twice = (torch.cat([each, each]) for each in starts)
-        return play(world, known, act, Position(*(each.expand(len(scales), *each.shape) for each in twice)))
+        start = Position(*(each.expand(len(scales), *each.shape) for each in twice))
+        return play(world, known, act, start, probe=probe)
 
     clone = played(starts.obs.new_zeros(1))
     usual_scores = clone.ood_scores[0, EPISODES:] / typical.length
@@ -100,6 +113,7 @@ def check(
         unavoidable = torch.minimum(unavoidable, trial.violations[0])
         passes = _lower_bound(shares[:, 1] - noisy_clone) >= -NOISY_ALLOWANCE * allowed
         passes &= (trial.violations <= unavoidable + RARE).all(1) & (scales > best.scales)
+        passes &= unseen_loss(episodes, effect) <= allowed + trial.gains.clamp_min(0)
         saved = (clone.limit_costs[0] - episodes.limit_costs[0])[:EPISODES] / typical.length
         passes[0] &= _lower_bound(shares[0, 0] + saved - deployed_clone) >= WORTHWHILE
         lead = trial.gains[0].where(passes[0], best.gains[0])
@@ -108,6 +122,34 @@ def check(
         if (best.scales == largest).all():
             break
     return best, error
+
+
+@torch.no_grad()
+def noise_effect(policy: ResidualPolicy, world: WorldModel, known: Known, states: Position) -> Tensor:
+    """How much the logs' action noise alters a step's change of state, in the units of `WorldModel.disagreement`.
+
+    A plant may answer late, so the noise acts for the length of its history first. `states` are [P].
+    """
+
+    def act(obs: Tensor, _: int) -> Tensor:
+        without_and_with = torch.arange(2, device=obs.device)[:, None, None]
+        return policy.noisy_action(obs, obs.new_zeros(()), without_and_with * policy.noise(obs.shape[1]))
+
+    start = Position(*(each.expand(2, *each.shape) for each in states))
+    rollout = unroll(world, known, act, start, world.spaces.history + 1, 0 * world.noise_level)
+    without, with_noise = predicted(rollout.end.obs - rollout.obs[:, -1], world.spaces) / world.units.change_scale
+    return (with_noise - without).abs().mean()
+
+
+def unseen_loss(episodes: Episodes, effect: Tensor) -> Tensor:
+    """[M]: the share of its return that an agent may lose in ways that the model cannot show.
+
+    A model learns what actions do from the logs' noise. Its members' disagreement on an agent's states, over the
+    `effect` of that noise, is about the share of a residual's effect that it gets wrong. At 1 it knows nothing, and an
+    agent is safe only as long as it keeps close to the clone.
+    """
+    disagreement, divergence = (episodes.probed / episodes.lengths[..., None])[:, :EPISODES].median(1).values.T
+    return RISK * divergence * (disagreement / effect).nan_to_num(1).clamp_max(1).square()
 
 
 def least_gain(lead: Tensor, allowed: float, typical: Typical) -> Tensor:

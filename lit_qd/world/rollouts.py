@@ -127,6 +127,7 @@ class Episodes(NamedTuple):
     limit_costs: Tensor  # [M, E]
     violations: Tensor  # [M, E, L], the steps that break each limit.
     features: Tensor  # [M, E, F]
+    probed: Tensor  # [M, E, K]; see `play`.
 
     def means(self, count: int | None = None) -> tuple[Tensor, Tensor]:
         """Features [M, F] and violations [M, L], as means over the steps of all episodes or of the first `count`."""
@@ -135,8 +136,18 @@ class Episodes(NamedTuple):
 
 
 @torch.no_grad()
-def play(world: WorldModel, known: Known, act: Actor, start: Position, limit: int | None = None) -> Episodes:
-    """Play until termination or the time limit. A lost episode goes on, and shows in its score."""
+def play(
+    world: WorldModel,
+    known: Known,
+    act: Actor,
+    start: Position,
+    limit: int | None = None,
+    probe: Callable[[Tensor], Tensor] = lambda obs: obs[..., :0],
+) -> Episodes:
+    """Play until termination or the time limit. A lost episode goes on, and shows in its score.
+
+    `probe` maps observations [M, E, I] to K numbers. It is asked every few steps, and each answer stands for those.
+    """
     alive, limit = torch.ones_like(start.age, dtype=torch.bool), limit or known.typical.limit
     totals: list[Tensor] = []
     piece = 2 * SCORE_EVERY  # Short, so that memory does not grow with the length of an episode.
@@ -144,7 +155,8 @@ def play(world: WorldModel, known: Known, act: Actor, start: Position, limit: in
         rollout = unroll(world, known, act, start, min(piece, limit - first), world.noise_level)
         counted = (until_first(rollout.terminated) & alive[:, None]).to(start.obs.dtype)
         score, broken = rollout.ood_score, rollout.excess > 0
-        steps = Episodes(counted, rollout.reward, score, score > 1, rollout.limit_cost, broken, rollout.features)
+        probed = probe(start.obs)[:, None]
+        steps = counted, rollout.reward, score, score > 1, rollout.limit_cost, broken, rollout.features, probed
         sums = [(each * (counted if each.ndim == 3 else counted[..., None])).sum(1) for each in steps]
         totals = [before + more for before, more in zip(totals, sums)] or sums
         start, alive = rollout.end, alive & ~rollout.terminated.any(1)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -84,9 +86,15 @@ def test_the_check_pulls_back_an_agent_that_fails_and_the_run_says_so(slider_fil
     assert max(results["residual_scales"]) < 1 and "all agents stay closer" in tables.evaluation(results)
 
 
-def test_agents_further_apart_than_was_asked_move_back_towards_the_clone(slider_file, tmp_path):
+def test_agents_move_back_if_the_model_cannot_vouch_for_them_or_they_are_too_far_apart(slider_file, tmp_path):
     trainer = train(small(model_updates=650), lit_qd.OfflineData(slider_file, SLIDER, 128), tmp_path, 1000)
     learner, before = trainer.lightning_module, trainer.results
+    with mock.patch("lit_qd.learners.residual_learner.noise_effect", return_value=torch.zeros(())):
+        learner.conclude()
+    obs = learner.logged_obs[:1000].expand(3, -1, -1)
+    assert learner.policy.divergence(obs, learner.policy.residual(obs)).mean() < 0.3
+    assert learner.evaluate(trainer.datamodule)["spacing"] < 0.7 * before["spacing"]
+
     learner.spacing = before["spacing"] / 3
     learner.conclude()
     after = learner.evaluate(trainer.datamodule)

@@ -3,14 +3,16 @@ import math
 import pytest
 import torch
 
+from lit_qd.functional.distributions import Gaussian
 from lit_qd.networks.policies import CategoricalResidualPolicy, GaussianResidualPolicy
 from lit_qd.networks.scaling import Scaling
 from lit_qd.training.optim import Muon, orthogonalized
 from lit_qd.types import Objectives, Spaces, Transition
+from lit_qd.world.check import RISK, noise_effect, unseen_loss
 from lit_qd.world.coverage import Typical, rarity
 from lit_qd.world.known import Known
 from lit_qd.world.model import Units, WorldModel
-from lit_qd.world.rollouts import EpisodeAverages, Position, Rollout, play, unroll
+from lit_qd.world.rollouts import EpisodeAverages, Episodes, Position, Rollout, play, unroll
 
 TYPICAL = Typical(length=10, limit=21, reward=0.0, reward_size=1.0)
 LINE, EXACT = Spaces(1, [-1.0], [1.0]), torch.zeros(1)
@@ -49,11 +51,11 @@ def world():
         return sum(model.losses(Transition(*(field[rows] for field in logged))).values())
 
     fitted(model, loss, 500).calibrate(obs[ended == 0][:3000], action[ended == 0][:3000])
+    model.noise_level.copy_(EXACT)
     return model
 
 
-def test_whole_episodes_end_at_the_goal_and_earn_its_prize_once(world, monkeypatch):
-    monkeypatch.setattr(world, "noise_level", EXACT)
+def test_whole_episodes_end_at_the_goal_and_earn_its_prize_once(world):
     speeds = torch.tensor([0.9, 0.3, 0.0]).view(3, 1, 1).expand(3, 4, 1)
     episodes = play(world, known(), lambda obs, step: speeds, start(torch.full((3, 4, 1), 0.5)))
     assert episodes.returns.mean(1).tolist() == pytest.approx([45, 34, -21], abs=1.1)
@@ -96,6 +98,41 @@ def test_states_are_differentiable_in_earlier_actions(world):
         world, known(), lambda obs, step: action.expand_as(obs), start(torch.full((1, 2, 1), 0.2)), 6, EXACT
     )
     assert torch.autograd.grad(rollout.end.obs.mean(), action)[0].item() == pytest.approx(0.6, rel=0.1)
+
+
+def test_a_probe_is_summed_over_the_steps_that_an_episode_lives(world):
+    speeds, first = torch.tensor([0.9, 0.0]).view(2, 1, 1).expand(2, 4, 1), start(torch.full((2, 4, 1), 0.5))
+    episodes = play(world, known(), lambda obs, step: speeds, first, probe=lambda obs: 3 * torch.ones_like(obs))
+    assert episodes.lengths[0].max() < 8 and torch.equal(episodes.probed[..., 0], 3 * episodes.lengths)
+
+
+@pytest.mark.parametrize("dead_time", [0, 3])
+def test_the_effect_of_action_noise_is_its_mean_size_even_after_a_dead_time(dead_time, monkeypatch):
+    spaces = Spaces(1, [-1.0], [1.0], history=dead_time)
+    plant, policy = WorldModel(spaces, 8), GaussianResidualPolicy(1, spaces.input_size, 1, 8)
+    obs = torch.rand(100, spaces.input_size)
+    plant.set_units(Units.of(Transition(obs, obs, obs[:, 0], obs, 0 * obs[:, 0]), spaces))
+    plant.change_scale.fill_(0.01)
+    replayed = Known(Scaling(spaces), Objectives())
+    replayed.typical, history = TYPICAL, Scaling(spaces).history
+
+    def step(obs, action, noise):
+        felt = history.value(obs, spaces.action_labels[0], -dead_time)[..., None] if dead_time else action
+        return obs[..., :1] + 0.02 * felt, obs.new_zeros(*obs.shape[:-1], 3)
+
+    monkeypatch.setattr(plant, "step", step)
+    monkeypatch.setattr(policy, "cloned", lambda obs: Gaussian(0 * obs[..., :1], torch.tensor(math.log(0.1))))
+    states = Position(*(each[0] for each in start(torch.zeros(1, 4000, spaces.input_size))))
+    expected = 2 * 0.1 * math.sqrt(2 / math.pi)
+    assert noise_effect(policy, plant, replayed, states).item() == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize(("effect", "wrong"), [(0.4, 0.25), (0.1, 1), (0.01, 1), (0.0, 1)])
+def test_the_unseen_loss_grows_with_the_divergence_and_the_models_doubt(effect, wrong):
+    lengths, probed = torch.full((2, 64), 10.0), torch.tensor([[1.0, 0], [1, 20]])[:, None].repeat(1, 64, 1)
+    probed[:, :3] = 1000  # A few lost episodes do not decide it.
+    episodes = Episodes(lengths, *[None] * 6, probed)
+    assert unseen_loss(episodes, torch.tensor(effect)).tolist() == pytest.approx([0, RISK * 2 * wrong**2])
 
 
 def test_pieces_of_episodes_give_the_averages_of_whole_ones():
