@@ -14,7 +14,7 @@ from PIL import Image
 import lit_qd
 from lit_qd.errors import InputError
 from lit_qd.outputs import SIGNATURE
-from lit_qd.runs.video import mp4
+from lit_qd.runs.video import gif, mp4
 from tests.helpers import ROOT
 
 COMMANDS = {
@@ -144,7 +144,8 @@ def test_a_full_disk_is_an_error_that_leaves_nothing_behind(slider_file):
     assert ended.stderr.count("lit-qd: error: Cannot write out/") == 3 and not list(Path("out").iterdir())
 
 
-def test_a_video_that_the_encoder_could_not_finish_is_an_error():
+@pytest.mark.parametrize("encode", [gif, mp4])
+def test_a_video_that_the_encoder_could_not_finish_is_an_error(encode):
     resource = pytest.importorskip("resource")
     noise = np.random.default_rng(0).integers(256, size=(3, 64, 64, 3), dtype=np.uint8)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -156,4 +157,4 @@ def test_a_video_that_the_encoder_could_not_finish_is_an_error():
         yield from map(Image.fromarray, noise[1:])
 
     with pytest.raises(OSError, match="Cannot encode the video"):
-        mp4(frames(), 10)
+        encode(frames(), 10)
