@@ -114,6 +114,9 @@ def check(
         passes = _lower_bound(shares[:, 1] - noisy_clone) >= -NOISY_ALLOWANCE * allowed
         passes &= (trial.violations <= unavoidable + RARE).all(1) & (scales > best.scales)
         passes &= unseen_loss(episodes, effect) <= allowed + trial.gains.clamp_min(0)
+        # No gain pays for straying, since the model cannot say what a lost episode earns.
+        straying = episodes.ood_scores[:, :EPISODES].mean(1) / typical.length - usual_scores.mean()
+        passes &= PESSIMISM * straying <= allowed
         saved = (clone.limit_costs[0] - episodes.limit_costs[0])[:EPISODES] / typical.length
         passes[0] &= _lower_bound(shares[0, 0] + saved - deployed_clone) >= WORTHWHILE
         lead = trial.gains[0].where(passes[0], best.gains[0])

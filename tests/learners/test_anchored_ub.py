@@ -102,6 +102,20 @@ def test_agents_move_back_if_the_model_cannot_vouch_for_them_or_they_are_too_far
     assert all(0 < scale < 0.5 for scale in after["residual_scales"][1:])
 
 
+def test_straying_from_the_logs_fails_the_check_even_where_its_charge_could_be_paid(slider_file, tmp_path):
+    learner = small(model_updates=950, max_return_loss=0.5)  # An episode is charged at most 0.15.
+    train(learner, lit_qd.OfflineData(slider_file, batch_size=128), tmp_path, 1000)
+
+    def scales(score):
+        def scored(obs, _):  # The clone plays alone, and the candidates together.
+            return torch.full(obs.shape[:-1], score * (len(obs) > 1)), torch.zeros(obs.shape[:-1], dtype=torch.bool)
+
+        with mock.patch.object(learner.held_out_world, "out_of_distribution", scored):
+            return learner.check(learner.candidates)[0].scales[1:]
+
+    assert scales(2.0).all() and not scales(3.0).any()
+
+
 def test_a_run_too_short_to_be_checked_claims_no_check(slider_file, tmp_path, capsys):
     results = train(tiny("AnchoredUB"), lit_qd.OfflineData(slider_file, batch_size=32), tmp_path, 60).results
     assert not {"check", "checked_returns"} & results.keys()
