@@ -23,7 +23,7 @@ BEHIND = 2.5  # Times the allowed loss, which is how far an agent may fall behin
 RARE = 0.001  # The share of its steps in which an agent may break a limit, beyond what cannot be avoided.
 # The share of return at risk for each nat of divergence, where the model cannot tell what actions do. It is set so that
 # walkers which fall only in the simulator are pulled back until they do not.
-RISK = 0.8
+RISK = 0.7
 TOLERANCE = 0.2  # A model that misses the logs' return by a larger share shrinks every residual in proportion.
 
 
@@ -59,8 +59,8 @@ def check(
 
     An agent must pass as it will be run, and also under the logs' action noise. Each step's out-of-distribution score
     is charged, and one standard error is taken off. Agent 0 seeks return alone, so it keeps a residual only if that is
-    `WORTHWHILE`, and no agent may fall far behind it. Nor may its `unseen_loss` exceed what is allowed plus what it
-    gains. `starts` are [EPISODES], and `effect` is the `noise_effect`.
+    `WORTHWHILE`, and no agent may fall far behind it. Its `unseen_loss` counts among what it gives up.
+    `starts` are [EPISODES], and `effect` is the `noise_effect`.
 
     Also returns the model's error: the share by which the clone surely misses the logs' return, plus its own pessimism.
     """
@@ -113,7 +113,7 @@ def check(
         unavoidable = torch.minimum(unavoidable, trial.violations[0])
         passes = _lower_bound(shares[:, 1] - noisy_clone) >= -NOISY_ALLOWANCE * allowed
         passes &= (trial.violations <= unavoidable + RARE).all(1) & (scales > best.scales)
-        passes &= unseen_loss(episodes, effect) <= allowed + trial.gains.clamp_min(0)
+        passes &= trial.gains - unseen_loss(episodes, effect) >= -allowed
         # No gain pays for straying, since the model cannot say what a lost episode earns.
         straying = episodes.ood_scores[:, :EPISODES].mean(1) / typical.length - usual_scores.mean()
         passes &= PESSIMISM * straying <= allowed
@@ -151,7 +151,8 @@ def unseen_loss(episodes: Episodes, effect: Tensor) -> Tensor:
     `effect` of that noise, is about the share of a residual's effect that it gets wrong. At 1 it knows nothing, and an
     agent is safe only as long as it keeps close to the clone.
     """
-    disagreement, divergence = (episodes.probed / episodes.lengths[..., None])[:, :EPISODES].median(1).values.T
+    means = (episodes.probed / episodes.lengths[..., None])[:, :EPISODES]
+    disagreement, divergence = means.quantile(0.5, 1, interpolation="lower").T  # Lost episodes must not decide it.
     return RISK * divergence * (disagreement / effect).nan_to_num(1).clamp_max(1).square()
 
 
