@@ -164,6 +164,16 @@ def test_the_clone_recovers_a_controller_whose_actions_were_clipped():
     assert (clone.mean.item(), clone.log_std.exp().item()) == pytest.approx((0.9, 0.4), abs=0.03)
 
 
+def test_a_clone_whose_spread_has_run_past_its_range_recovers():
+    torch.manual_seed(0)
+    policy, obs = GaussianResidualPolicy(1, 1, 1, 32), torch.randn(512, 1)
+    action = 0.3 * obs.tanh() + 0.1 * torch.randn(512, 1)
+    with torch.no_grad():
+        policy.clone.biases[-1][..., 1] = 20
+    fitted(policy.clone, lambda: policy.cloning_loss(obs, action, 0 * action).mean(), 1000)
+    assert policy.cloned(obs).log_std.exp().mean().item() == pytest.approx(0.1, rel=0.3)
+
+
 def test_discrete_noise_samples_the_policy_and_its_score_is_the_log_probability():
     torch.manual_seed(0)
     policy, obs = CategoricalResidualPolicy(1, 2, 3, 12), torch.zeros(1, 20_000, 2)

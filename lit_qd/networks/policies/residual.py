@@ -11,6 +11,7 @@ from lit_qd.networks.policies.base import Policy
 from lit_qd.networks.stacked import SkipMLP, StackedMLP
 
 LARGEST_RESIDUAL = 3.0  # In standard deviations or logits. The logs show next to nothing of actions beyond that.
+LOG_STD_RANGE = -5.0, 0.5  # Of the clone, whose actions lie in ±1.
 
 
 class Residuals(StackedMLP):
@@ -119,9 +120,13 @@ class GaussianResidualPolicy(ResidualPolicy):
         self.clone.register_parameter("overshoot", nn.Parameter(torch.zeros(action_size)))
 
     def cloned(self, obs: Tensor) -> Gaussian:
+        mean, log_std = self._unclamped(obs)
+        return Gaussian(mean, log_std.clamp(*LOG_STD_RANGE))
+
+    def _unclamped(self, obs: Tensor) -> Gaussian:
         mean, log_std = self.clone_outputs(obs).chunk(2, -1)
         reach = 1 + self.clone.get_parameter("overshoot")
-        return Gaussian(reach * mean.tanh(), (log_std - 1.5).clamp(-5.0, 0.5))  # σ starts near a tenth of the range.
+        return Gaussian(reach * mean.tanh(), log_std - 1.5)  # σ starts near a tenth of the range.
 
     def forward(self, obs: Tensor) -> Gaussian:
         clone, residual = self.cloned(obs), self.residual(obs)
@@ -137,11 +142,16 @@ class GaussianResidualPolicy(ResidualPolicy):
         return action
 
     def cloning_loss(self, obs: Tensor, action: Tensor, at_bound: Tensor) -> Tensor:
-        """The likelihood is censored: an action on a bound counts for all the mass beyond it."""
-        clone = self.cloned(obs)
-        deviation = (action - clone.mean) * (-clone.log_std).exp()
+        """The likelihood is censored: an action on a bound counts for all the mass beyond it.
+
+        A σ above its range is charged. It would otherwise get no gradient and stay there, and leave μ next to none.
+        """
+        mean, unclamped = self._unclamped(obs)
+        log_std = unclamped.clamp(*LOG_STD_RANGE)
+        deviation = (action - mean) * (-log_std).exp()
         beyond = torch.special.log_ndtr((-deviation * at_bound).clamp_min(-100))  # Its gradient overflows later.
-        return -torch.where(at_bound != 0, beyond, -deviation.square() / 2 - clone.log_std).mean(-1)
+        likelihood = torch.where(at_bound != 0, beyond, -deviation.square() / 2 - log_std)
+        return ((unclamped - LOG_STD_RANGE[1]).relu() - likelihood).mean(-1)
 
     def noise(self, *shape: int) -> Tensor:
         return torch.randn(*shape, self.action_size, dtype=self.scales.dtype, device=self.scales.device)
